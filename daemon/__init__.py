@@ -1,0 +1,1 @@
+"""The node daemon: settings, devices, workloads, windows, history and HTTP."""

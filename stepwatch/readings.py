@@ -1,0 +1,106 @@
+"""Frozen records of what devices and the host report. Base units and ratios; `None` is unknown."""
+
+from msgspec import Struct
+
+
+class DeviceProcess(Struct, frozen=True):
+    pid: int  # as the driver reports it, which is in the host's PID namespace
+    memory_bytes: int | None = None
+    utilization: float | None = None
+
+
+class Xid(Struct, frozen=True):
+    code: int
+    count: int
+    last_seen: float  # Unix seconds
+
+
+class Device(Struct, frozen=True):
+    """A card, a MIG instance of one, or the CPU of a machine with no accelerator.
+
+    An instance has `parent_uuid` and only its own readings: power, heat and faults are the card's.
+    """
+
+    uuid: str
+    kind: str  # "gpu", "mig" or "cpu"
+    vendor: str
+    model: str
+    index: int
+    up: bool = True  # a device that is down keeps its identity and XID counts, and has no readings
+    parent_uuid: str | None = None
+    pci_bus_id: str | None = None
+    driver_version: str | None = None
+
+    # Means since the previous reading.
+    utilization: float | None = None
+    graphics_active: float | None = None
+    sm_active: float | None = None
+    sm_occupancy: float | None = None
+    tensor_active: float | None = None
+    fp32_active: float | None = None
+    dram_active: float | None = None
+    pcie_rx_bytes_per_second: float | None = None
+    pcie_tx_bytes_per_second: float | None = None
+    nvlink_rx_bytes_per_second: float | None = None
+    nvlink_tx_bytes_per_second: float | None = None
+
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    energy_joules: float | None = None
+    temperature_celsius: float | None = None
+    memory_temperature_celsius: float | None = None
+    sm_clock_hertz: float | None = None
+    sm_clock_max_hertz: float | None = None
+    memory_clock_hertz: float | None = None
+    # Every known reason, and whether it is active: power_cap, thermal, hardware_slowdown, ...
+    throttle_reasons: dict[str, bool] | None = None
+
+    ecc_corrected_errors: int | None = None
+    ecc_uncorrected_errors: int | None = None
+    remapped_rows_corrected: int | None = None
+    remapped_rows_uncorrected: int | None = None
+    row_remap_pending: bool | None = None
+    row_remap_failed: bool | None = None
+    xids: tuple[Xid, ...] | None = None
+
+    processes: tuple[DeviceProcess, ...] | None = None
+    unsupported: tuple[str, ...] = ()  # names of the fields above that this device cannot give
+
+
+class Source(Struct, frozen=True):
+    """The health of one source of readings."""
+
+    name: str  # "nvml", "cpu", "host"
+    up: bool
+    reason: str = ""  # a short fixed word while it is down: "timeout", "version_mismatch", ...
+    remedy: str = ""  # what the operator can do about it
+    errors: int = 0
+    rejected_readings: int = 0  # absurd values that were dropped
+    sampled_at: float | None = None  # time.monotonic() of the last good reading
+
+
+class Sweep(Struct, frozen=True):
+    devices: tuple[Device, ...] = ()
+    sources: tuple[Source, ...] = ()
+
+
+class Host(Struct, frozen=True):
+    cores: int | None = None
+    cpu_utilization: float | None = None
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    disk_read_bytes: int | None = None
+    disk_written_bytes: int | None = None
+    network_received_bytes: int | None = None
+    network_sent_bytes: int | None = None
+
+
+class ProcessUsage(Struct, frozen=True):
+    """A process with its descendants, such as loader workers."""
+
+    cpu_seconds: float  # never falls, also when workers exit
+    memory_bytes: int
+    children: int
+    idle_cores: float | None = None  # of the cores that the process may run on

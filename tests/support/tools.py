@@ -1,0 +1,28 @@
+"""Finding the real programs and the public data that tests use."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def require_tool(*names):
+    """The path of the first of these programs that is installed. Under CI a missing one is a failure."""
+    search = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".tools" / "bin")])
+    for name in names:
+        if found := shutil.which(name, path=search):
+            return found
+    if os.environ.get("CI"):
+        pytest.fail(f"{names[0]} is not installed")
+    pytest.skip(f"{names[0]} is not installed")
+
+
+def corpus(relative):
+    """A path in the folder of public sample files, which is not part of the project."""
+    folder = os.environ.get("STEPWATCH_CORPUS")
+    if not folder:
+        pytest.skip("STEPWATCH_CORPUS is not set")
+    return Path(folder) / relative
