@@ -1,0 +1,92 @@
+"""Decides which optimiser calls end a step."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+
+class StepCounter:
+    """A step is one round in which each optimiser has its turn, after a backward pass.
+
+    Calls for further parameter groups, or for further optimisers, follow no new backward pass and
+    count nothing. Optimisers that alternate, as in a GAN, share a step, which the first one ends.
+    """
+
+    def __init__(self) -> None:
+        self.baseline = 0  # rises when another optimiser takes over
+        self._fresh_gradients = False
+        self._ever_backward = False
+        self._leader: weakref.ref[Any] | None = None
+        self._leaders: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._joined: set[int] = set()
+
+    def backward(self) -> None:
+        self._fresh_gradients = self._ever_backward = True
+
+    def optimizer_called(self, optimizer: Any) -> int:
+        """How many steps this call shows to have ended."""
+        if self._ever_backward and not self._fresh_gradients:
+            return 0
+        self._fresh_gradients = False
+        leader = self._leader() if self._leader is not None else None
+        if optimizer is leader:
+            self._joined.clear()
+            return 1
+        if leader is None and self._ever_backward:
+            self._lead(optimizer)
+            return 1
+        # With no backward pass, one call proves nothing: loading a checkpoint fakes one.
+        if id(optimizer) not in self._joined:
+            self._joined.add(id(optimizer))
+            return 0
+        self._lead(optimizer)
+        return 2
+
+    def _lead(self, optimizer: Any) -> None:
+        if self._leader is not None and optimizer not in self._leaders:
+            self.baseline += 1
+        self._leader = weakref.ref(optimizer)
+        self._leaders.add(optimizer)
+        self._joined.clear()
+
+
+class HiddenStepProbe:
+    """Sees the steps of an optimiser that was compiled whole, by the version of a parameter it writes."""
+
+    def __init__(self) -> None:
+        self.armed = False
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._watched: tuple[weakref.ref[Any], weakref.ref[Any], int] | None = None
+
+    def add(self, optimizer: Any) -> None:
+        self._optimizers.add(optimizer)
+
+    def disarm(self) -> None:
+        self.armed = False
+        self._watched = None
+
+    def watch(self) -> None:
+        """Call after a backward pass."""
+        if self._watched is not None:
+            return
+        for optimizer in self._optimizers:
+            for group in getattr(optimizer, "param_groups", ()):
+                # From the end: embeddings, which come first, can be written by the forward pass.
+                for parameter in reversed(group["params"]):
+                    if parameter.is_leaf and parameter.grad is not None:
+                        self._watched = weakref.ref(optimizer), weakref.ref(parameter), parameter._version
+                        return
+
+    def stepped_optimizer(self) -> Any:
+        """The optimiser that has written its parameters since the last call, or None."""
+        if self._watched is None:
+            return None
+        optimizer, reference, version = self._watched
+        parameter = reference()
+        if parameter is None:
+            self._watched = None
+        elif parameter._version != version:
+            self._watched = optimizer, reference, parameter._version
+            return optimizer()
+        return None

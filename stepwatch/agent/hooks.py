@@ -1,0 +1,120 @@
+"""Where the agent attaches to torch. Each hook is optional: a torch that lacks one loses only that."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from stepwatch.agent.imports import when_imported
+from stepwatch.agent.recorder import Recorder
+from stepwatch.agent.wrapping import around, hide_from_compiler, preceded
+
+# Where checkpoints are written, and the packages that export the same functions.
+_SAVERS = {
+    "torch.serialization": (("save",), "torch"),
+    "torch.distributed.checkpoint.state_dict_saver": (("save", "async_save"), "torch.distributed.checkpoint"),
+    "safetensors.torch": (("save_file",), None),
+}
+
+
+def install(recorder: Recorder) -> None:
+    torch = recorder.torch = sys.modules["torch"]
+    # Kineto otherwise prints a line at each start and stop.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    # All of the recorder's entry points share this code.
+    hide_from_compiler(Recorder.explicit_step, callees=True)
+
+    _hook_optimizers(recorder)
+    backward = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward"
+    _wrap(torch.autograd, backward, recorder.enter_backward, recorder.leave_backward)
+    _wrap(torch.nn.Module, "eval", recorder.evaluating)
+
+    loaders = sys.modules["torch.utils.data.dataloader"]
+    _wrap(loaders._BaseDataLoaderIter, "__next__", recorder.enter_fetch, recorder.leave_fetch)
+    _wrap(loaders.DataLoader, "__iter__", recorder.enter_fetch, recorder.leave_iter)
+
+    graph = torch.cuda.CUDAGraph
+    _wrap(graph, "capture_begin", recorder.enter_capture)
+    _wrap(graph, "capture_end", recorder.leave_capture)
+    _wrap(graph, "replay", recorder.enter_replay, recorder.leave_replay)
+
+    profiler = torch.autograd.profiler
+    _precede(profiler, "_prepare_profiler", recorder.user_profiler_starting)
+    _precede(profiler, "_enable_profiler", recorder.user_profiler_starting)
+    _wrap(profiler, "_disable_profiler", _always, lambda *_: recorder.user_profiler_stopped())
+
+    when_imported("torch._dynamo.callback", lambda module: _hook_compiler(module, recorder))
+    for name in _SAVERS:
+        when_imported(name, lambda module: _hook_saver(module, recorder))
+
+
+def _hook_optimizers(recorder: Recorder) -> None:
+    def watched(step: Any) -> Any:
+        return around(step, recorder.enter_optimizer, recorder.leave_optimizer)
+
+    base = sys.modules["torch.optim.optimizer"].Optimizer
+    # A public step hook would break torch.compile's graph, or count nothing inside it.
+    profile_hook_step = base.profile_hook_step
+    base.profile_hook_step = staticmethod(lambda step: watched(profile_hook_step(step)))
+    _wrap(base, "_patch_step_function", recorder.optimizer_created)
+    # The scaler skips the optimiser after an overflow, but the loop has still taken a step.
+    scaler = sys.modules["torch"].amp.GradScaler
+    scaler.step = watched(scaler.step)
+
+    # stepwatch.start() may come after optimisers were made.
+    used = [kind for kind in _subclasses(base) if getattr(vars(kind).get("step"), "hooked", False)]
+    for kind in used:
+        kind.step = watched(kind.step)
+    for optimizer in [item for item in gc.get_objects() if issubclass(type(item), base)] if used else ():
+        recorder.optimizer_created((optimizer,))
+        if "step" in vars(optimizer):  # a scheduler's wrapper, which holds the unwatched method
+            optimizer.step = _watched_instance_step(optimizer, recorder)
+
+
+def _watched_instance_step(optimizer: Any, recorder: Recorder) -> Any:
+    def enter(_args: Any) -> Any:
+        return recorder.enter_optimizer((optimizer,))
+
+    def leave(began: int, _args: Any, result: Any) -> None:
+        recorder.leave_optimizer(began, (optimizer,), result)
+
+    hide_from_compiler(enter, leave, callees=True)
+    return around(optimizer.step, enter, leave)
+
+
+def _hook_compiler(module: Any, recorder: Recorder) -> None:
+    # Registered callbacks would not survive torch.compiler.reset().
+    _precede(module.CompilationCallbackHandler, "run_start_callbacks", recorder.compile_started)
+    _precede(module.CompilationCallbackHandler, "run_end_callbacks", recorder.compile_ended)
+
+
+def _hook_saver(module: Any, recorder: Recorder) -> None:
+    names, package_name = _SAVERS[module.__name__]
+    package = sys.modules.get(package_name or "")
+    for name in names:
+        _wrap(module, name, recorder.enter_checkpoint, recorder.leave_checkpoint)
+        if name in getattr(package, "__dict__", ()):
+            setattr(package, name, getattr(module, name))
+
+
+def _subclasses(kind: Any) -> set[Any]:
+    return {found for child in kind.__subclasses__() for found in (child, *_subclasses(child))}
+
+
+def _always(_args: Any) -> bool:
+    return True
+
+
+def _wrap(
+    owner: Any, name: str, enter: Callable[[Any], Any], leave: Callable[..., None] = lambda *_: None
+) -> None:
+    if hasattr(owner, name):
+        setattr(owner, name, around(getattr(owner, name), enter, leave))
+
+
+def _precede(owner: Any, name: str, action: Callable[[], None]) -> None:
+    if hasattr(owner, name):
+        setattr(owner, name, preceded(getattr(owner, name), action))

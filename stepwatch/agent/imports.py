@@ -1,0 +1,70 @@
+"""Runs a callback just after the job imports a module, so that the agent never imports torch itself."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+_callbacks: dict[str, Callable[[Any], None]] = {}
+
+
+def when_imported(name: str, callback: Callable[[Any], None]) -> None:
+    if (module := sys.modules.get(name)) is not None:
+        _notify(callback, module)
+        return
+    _callbacks[name] = callback
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def _notify(callback: Callable[[Any], None], module: ModuleType) -> None:
+    try:
+        callback(module)
+    except Exception as error:
+        print(f"stepwatch: cannot watch {module.__name__}: {error!r}", file=sys.stderr)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _callbacks or name in self._searching:
+            return None
+        from importlib.util import find_spec
+
+        # Other tools hook imports in the same way, and would ask us in turn.
+        self._searching.add(name)
+        try:
+            spec = find_spec(name)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        if (callback := _callbacks.pop(self._spec.name, None)) is not None:
+            _notify(callback, module)
+
+
+_finder = _Finder()

@@ -1,0 +1,121 @@
+"""What torch knows about the job: its device, its loader, its allocator. Nothing here starts CUDA."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from stepwatch.agent.identity import rank_and_world_size
+from stepwatch.agent.wire import Message
+
+
+class Job:
+    def __init__(self) -> None:
+        self.cuda_device: int | None = None
+        self.compiled = False
+        self.cuda_graphs = False
+        self.capturing_graph = False
+        self.other_device: str | None = None  # such as "mps", which has no windows
+        self._device_uuid: str | None = None
+        self._device_name: str | None = None
+        self._loaders: dict[int, Message] = {}
+        self._training_loader: Message = {}
+
+    def find_device(self, optimizer: Any) -> None:
+        """Call on the training thread: the current CUDA device is a thread's own."""
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return
+        groups = getattr(optimizer, "param_groups", ())
+        device = next((parameter.device for group in groups for parameter in group["params"]), None)
+        if device is not None and device.type not in ("cpu", "cuda", "meta"):
+            self.other_device = device.type
+        elif torch.cuda.is_initialized():
+            index = device.index if device is not None and device.type == "cuda" else None
+            if index is None:
+                # Asking for a device's name initialises CUDA too, in a job that never uses it.
+                index = torch.cuda.current_device()
+                if not torch.cuda.memory_reserved(index):
+                    return
+            properties = torch.cuda.get_device_properties(index)
+            self._device_name = properties.name
+            self._device_uuid = str(getattr(properties, "uuid", "")) or None
+            self.cuda_device = index
+
+    def note_loader(self, key: int, iterator: Any) -> None:
+        if len(self._loaders) >= 64:
+            self._loaders.clear()
+        self._loaders[key] = {
+            "loader_workers": getattr(iterator, "_num_workers", None),
+            "pin_memory": bool(getattr(iterator, "_pin_memory", False)),
+            "persistent_workers": bool(getattr(iterator, "_persistent_workers", False)),
+            "prefetch_factor": getattr(iterator, "_prefetch_factor", None),
+            "batch_size": batch_size_of(iterator),
+        }
+
+    def knows_loader(self, key: int) -> bool:
+        return key in self._loaders
+
+    def trains_from(self, key: int) -> None:
+        self._training_loader = self._loaders.get(key, self._training_loader)
+
+    def facts(self) -> Message:
+        torch = sys.modules.get("torch")
+        rank, world_size = rank_and_world_size()
+        return {
+            "device": self.other_device or ("cpu" if self.cuda_device is None else "cuda"),
+            "device_name": self._device_name,
+            "torch_version": str(torch.__version__) if torch else None,
+            "rank": rank,
+            "world_size": world_size,
+            "tf32": None if self.cuda_device is None else _uses_tf32(torch),
+            "compiled": self.compiled,
+            "cuda_graphs": self.cuda_graphs,
+            **self._training_loader,
+        }
+
+    def report(self) -> Message:
+        return {"facts": self.facts(), "device_uuid": self._device_uuid}
+
+    def allocator(self) -> Message | None:
+        if self.cuda_device is None:
+            return None
+        stats = sys.modules["torch"]._C._cuda_memoryStats(self.cuda_device)
+        return {
+            "allocated_bytes": stats["allocated_bytes"]["all"]["current"],
+            "reserved_bytes": stats["reserved_bytes"]["all"]["current"],
+            "peak_bytes": stats["allocated_bytes"]["all"]["peak"],
+            "retries": stats["num_alloc_retries"],
+            "out_of_memory": stats["num_ooms"],
+        }
+
+
+def _uses_tf32(torch: Any) -> bool:
+    try:
+        return bool(torch.backends.cuda.matmul.allow_tf32)
+    except RuntimeError:  # the job uses the newer switch, and torch refuses to mix the two
+        return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def batch_size_of(iterator: Any) -> int | None:
+    size = getattr(iterator._index_sampler, "batch_size", None)
+    return size if type(size) is int else None
+
+
+def count_samples(batch: Any, iterator: Any, tensor_type: Any) -> int:
+    """The batch's leading dimension, unless that exceeds the loader's own batch size."""
+    limit = batch_size_of(iterator)
+    for _ in range(3):
+        kind = type(batch)
+        if kind is list or kind is tuple:
+            batch = batch[0] if batch else None
+        elif kind is dict:
+            batch = next((value for value in batch.values() if type(value) is tensor_type), None)
+        elif kind is not tensor_type and limit is None and isinstance(batch, Mapping):
+            batch = getattr(batch, "data", None)  # a UserDict; other mappings could run the job's code
+        else:
+            break
+    if type(batch) is tensor_type and not batch.is_nested and (shape := batch.shape):
+        return int(shape[0] if limit is None or shape[0] < limit else limit)
+    return limit or 0

@@ -1,0 +1,140 @@
+"""The reporting thread: the only one that talks to the daemon, so the job never waits for it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from stepwatch.agent import wire
+from stepwatch.agent.identity import identity
+from stepwatch.agent.windows import Request, Result, Windows
+
+RECONNECT_SECONDS = 2.0
+SEND_TIMEOUT_SECONDS = 60.0
+FAREWELL_SECONDS = 0.5
+
+
+class Link:
+    def __init__(
+        self, windows: Windows, report: Callable[[], wire.Message], tick: Callable[[], None]
+    ) -> None:
+        self._windows = windows
+        self._report = report
+        self._tick = tick
+        self._report_seconds = 1.0
+        self._leaving = False
+        self._connection: socket.socket | None = None
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self._thread = threading.Thread(target=self._run, name="stepwatch", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        with contextlib.suppress(OSError):
+            self._bell.send(b"!")
+
+    def leave(self) -> None:
+        """Send the last figures, if the daemon takes them promptly."""
+        self._leaving = True
+        self.wake()
+        self._thread.join(FAREWELL_SECONDS)
+
+    def drop_in_child(self) -> None:
+        """A forked child's copy of the connection would keep it open after the job has ended."""
+        for end in (self._connection, self._alarm, self._bell):
+            if end is not None:
+                end.close()
+
+    def _run(self) -> None:
+        while True:
+            leaving = self._leaving
+            # Whatever goes wrong here, the job must not hear of it; a new connection starts afresh.
+            with contextlib.suppress(Exception):
+                self._connection = wire.connect(SEND_TIMEOUT_SECONDS)
+                if self._connection is not None:
+                    with self._connection:
+                        self._talk(self._connection)
+                    return
+            self._connection = self._windows.request = None
+            self._discard_results()
+            if leaving:
+                return
+            try:
+                self._tick()
+                self._wait(None, RECONNECT_SECONDS)
+            except (OSError, ValueError):  # the job closed our descriptors
+                return
+
+    def _talk(self, connection: socket.socket) -> None:
+        wire.send(connection, {"type": "hello", "version": wire.VERSION, **identity()})
+        due = 0.0
+        while True:
+            leaving = self._leaving
+            if leaving or self._windows.results or time.monotonic() >= due:
+                self._tick()
+                wire.send(connection, self._report())
+                due = time.monotonic() + self._report_seconds
+            while self._windows.results:
+                self._send_result(connection, self._windows.results[0])
+                self._windows.results.popleft()
+            if leaving:
+                return
+            if self._wait(connection, due - time.monotonic()):
+                self._obey(wire.receive(connection))
+                due = min(due, time.monotonic() + self._report_seconds)
+
+    def _wait(self, connection: socket.socket | None, seconds: float) -> bool:
+        """Sleep until woken. True if the daemon has written."""
+        # Not select(), which fails in a process with more than 1,024 descriptors.
+        with selectors.PollSelector() as selector:
+            selector.register(self._alarm, selectors.EVENT_READ)
+            if connection is not None:
+                selector.register(connection, selectors.EVENT_READ)
+            ready = [key.fileobj for key, _ in selector.select(seconds)]
+        if self._alarm in ready:
+            self._alarm.recv(64)
+        return connection in ready
+
+    def _obey(self, message: wire.Message) -> None:
+        kind = message.get("type")
+        if kind == "settings":
+            self._report_seconds = min(max(float(message["report_seconds"]), 0.05), 60.0)
+        elif kind == "open_window":
+            self._windows.request = _checked_request(message)
+        elif kind == "cancel_window":
+            self._windows.request = None
+
+    def _send_result(self, connection: socket.socket, result: Result) -> None:
+        message = {"type": "window", **result.message}
+        if result.record is None or result.trace is None:
+            wire.send(connection, message)
+            return
+        with result.trace as trace:
+            record = wire.encode(result.record())
+            if len(record) > wire.MAX_RECORD_BYTES:
+                wire.send(connection, {**message, "outcome": "too_large", "detail": "too many stacks"})
+                return
+            size = os.fstat(trace.fileno()).st_size
+            wire.send(connection, {**message, "record_bytes": len(record), "trace_bytes": size})
+            wire.send_bytes(connection, record)
+            while chunk := trace.read(1 << 20):
+                wire.send_bytes(connection, chunk)
+
+    def _discard_results(self) -> None:
+        while self._windows.results:
+            if (trace := self._windows.results.popleft().trace) is not None:
+                trace.close()
+
+
+def _checked_request(message: wire.Message) -> Request:
+    """The training thread uses these values unchecked, so none may be of a wrong type or size."""
+    defaults = Request._field_defaults
+    request = Request(**{name: type(value)(message.get(name, value)) for name, value in defaults.items()})
+    if not (request.every >= 1 and 1 <= request.units <= 100 and 0 < request.seconds <= 60):
+        raise ValueError("a window request out of range")
+    return request

@@ -1,0 +1,118 @@
+"""The training thread's stack: whose code a frame is, the line to blame, and sampling during a window."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+import time
+from types import CodeType, FrameType
+
+from stepwatch.agent.wire import Message
+
+SAMPLE_SECONDS = 0.002
+MAX_DEPTH = 200
+MAX_SAMPLES = 5000
+
+_AGENT = os.path.dirname(__file__) + os.sep
+_STDLIB = os.path.dirname(os.__file__) + os.sep
+# A console script only calls its library, so it is never the line to blame.
+_SCRIPTS = os.path.join(sys.prefix, "bin") + os.sep
+_GENERATED_BY_TORCH = ("torchinductor_", "<eval_with_key>", "<torch_")
+
+Site = tuple[str, int, str]
+
+
+@functools.lru_cache(maxsize=4096)
+def origin_of(file: str) -> str:
+    """`agent`, `torch`, `library`, `stdlib` or `user`."""
+    if file.startswith(_AGENT):
+        return "agent"
+    torch_file = getattr(sys.modules.get("torch"), "__file__", None)
+    if torch_file and file.startswith(os.path.dirname(torch_file) + os.sep):
+        return "torch"
+    if any(marker in file for marker in _GENERATED_BY_TORCH):
+        return "torch"
+    if f"{os.sep}site-packages{os.sep}" in file or f"{os.sep}dist-packages{os.sep}" in file:
+        return "library"
+    if file.startswith((_STDLIB, _SCRIPTS, "<frozen ")):
+        return "stdlib"
+    return "user"
+
+
+def calling_site() -> Site | None:
+    """The innermost frame of the user's own code or, failing that, of a library other than torch."""
+    fallback = None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        origin = origin_of(code.co_filename)
+        if origin == "user":
+            return code.co_filename, frame.f_lineno or 0, code.co_name
+        if origin == "library" and fallback is None:
+            fallback = code.co_filename, frame.f_lineno or 0, code.co_name
+        frame = frame.f_back
+    return fallback
+
+
+def position_of(thread: int) -> int:
+    """A number that changes whenever the thread moves on in its code."""
+    return hash(_walk(sys._current_frames().get(thread)))
+
+
+def _walk(frame: FrameType | None) -> tuple[tuple[int, int], ...]:
+    stack = []
+    while frame is not None:
+        stack.append((id(frame.f_code), frame.f_lasti))
+        frame = frame.f_back
+    return tuple(stack)
+
+
+class StackSampler:
+    """Samples one thread's stack from another, until stopped."""
+
+    def __init__(self, thread: int) -> None:
+        self._target = thread
+        self._stopped = threading.Event()
+        self._codes: dict[int, CodeType] = {}
+        self._stacks: dict[tuple[tuple[int, int], ...], int] = {}
+        self._samples: list[tuple[int, int]] = []
+        self._thread = threading.Thread(target=self._run, name="stepwatch-stacks", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def result(self) -> Message:
+        self._thread.join()
+        frames: dict[tuple[str, int, str, str], int] = {}
+        describe = functools.cache(self._describe)
+        stacks = []
+        for stack in self._stacks:
+            described = [frame for position in stack if (frame := describe(*position))[3] != "agent"]
+            stacks.append([frames.setdefault(frame, len(frames)) for frame in described[:MAX_DEPTH]])
+        return {"frames": list(frames), "stacks": stacks, "samples": self._samples}
+
+    def _run(self) -> None:
+        while len(self._samples) < MAX_SAMPLES and not self._stopped.wait(SAMPLE_SECONDS):
+            self._sample()
+
+    def _sample(self) -> None:
+        # This holds the GIL, so line numbers, which are slow to get, wait until the window is over.
+        frame = sys._current_frames().get(self._target)
+        stamp = time.time_ns()
+        stack = _walk(frame)
+        if stack not in self._stacks:
+            self._stacks[stack] = len(self._stacks)
+            while frame is not None:
+                self._codes[id(frame.f_code)] = frame.f_code
+                frame = frame.f_back
+        self._samples.append((stamp, self._stacks[stack]))
+
+    def _describe(self, code_id: int, offset: int) -> tuple[str, int, str, str]:
+        code = self._codes.get(code_id)
+        if code is None:  # the frame returned while it was being sampled
+            return "", 0, "", "agent"
+        line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+        return code.co_filename, line or code.co_firstlineno, code.co_name, origin_of(code.co_filename)

@@ -1,0 +1,319 @@
+"""The life of a profiler window. It opens and closes on the training thread; others only leave requests."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
+
+from stepwatch.agent.job import Job
+from stepwatch.agent.profiler import TorchProfiler
+from stepwatch.agent.ranges import Ranges, before_each_forward
+from stepwatch.agent.stacks import StackSampler
+from stepwatch.agent.timers import Timers
+from stepwatch.agent.wire import Message
+from stepwatch.agent.wrapping import raised_by_job
+
+# CUPTI needs work of the job's own between a detach and the next start.
+BOUNDARIES_BETWEEN_WINDOWS = 6
+# The profiler's pools fill over the first windows. Growth after that, inside windows, is a leak.
+WINDOWS_TO_FILL_POOLS = 20
+MEMORY_GROWTH_LIMIT_BYTES = 1 << 30
+HANDOVER_SECONDS = 30.0
+
+now_ns = time.perf_counter_ns
+
+
+class Request(NamedTuple):
+    """Open one window at the next step for which `(step - offset) % every == 0`."""
+
+    reason: str = "demand"
+    every: int = 1
+    offset: int = 0
+    units: int = 3
+    seconds: float = 3.0
+    gap_seconds: float = 1.0
+    operators: bool = False
+    shapes: bool = False
+    memory: bool = False
+    max_trace_bytes: int = 256 << 20
+
+
+class Result(NamedTuple):
+    message: Message
+    record: Callable[[], Message] | None = None  # slow, so it runs on the reporting thread
+    trace: BinaryIO | None = None
+
+
+class Window:
+    """What is noted while one window is open."""
+
+    def __init__(self, request: Request, unit: str, head: Message, unit_ns: float) -> None:
+        self.request = request
+        self.unit = unit
+        self.head = head
+        self.usual_unit_ns = unit_ns
+        self.thread = threading.get_ident()
+        self.sampler = StackSampler(self.thread)
+        self.ranges = Ranges()
+        self.marks: list[int] = []
+        self.deadline = 0
+        self.start_ns = 0
+        self.resident_bytes = _resident_bytes()
+        self.unhook_forward: Callable[[], None] | None = None
+        self._to_unix = time.time_ns() - now_ns()
+
+    def unhook(self) -> None:
+        self.sampler.stop()
+        self.ranges.unhook()
+        if self.unhook_forward is not None:
+            self.unhook_forward()
+
+    def record(self) -> Message:
+        shift = self._to_unix
+        return {
+            **self.head,
+            **self.sampler.result(),
+            "unit": self.unit,
+            "marks_ns": [mark + shift for mark in self.marks],
+            "ranges": [(kind, name, a + shift, b + shift) for kind, name, a, b in self.ranges.stamped],
+        }
+
+
+class Windows:
+    def __init__(self, timers: Timers, job: Job, wake: Callable[[], None]) -> None:
+        self.request: Request | None = None
+        self.open: Window | None = None
+        self.results: deque[Result] = deque()
+        self.cost_ns = 0
+        self._timers = timers
+        self._job = job
+        self._wake = wake
+        self._profiler: TorchProfiler | None = None
+        self._user_profiling = False
+        # Held from before a window starts until it has stopped.
+        self._profiler_lock = threading.Lock()
+        self._thread_exit = threading.local()
+        self._closed_ns = 0
+        self._boundaries_to_rest = 0
+        self._count = 0
+        self._growth_bytes = 0
+
+    def obstacle(self) -> str | None:
+        """Why windows cannot open at present, if they cannot."""
+        if self._profiler is None:
+            if not hasattr(sys.modules.get("torch"), "compiler"):
+                return "no_torch"
+            self._profiler = TorchProfiler(self._job)
+        if self._user_profiling:
+            return "user_profiler"
+        if self._growth_bytes > MEMORY_GROWTH_LIMIT_BYTES:
+            return "memory_growth"
+        return self._profiler.obstacle()
+
+    def boundary(self, unit: str, now: int) -> None:
+        """A step or a micro-batch has ended."""
+        if (window := self.open) is not None:
+            if window.unit == unit and window.thread == threading.get_ident():
+                window.marks.append(now)
+                next_end = now + (now - window.marks[-2])
+                if len(window.marks) > window.request.units or next_end > window.deadline:
+                    self.close()
+            self.close_if_overdue(now)
+        elif self._boundaries_to_rest:
+            self._boundaries_to_rest -= 1
+        elif (request := self.request) is not None and self._is_due(request, unit, now):
+            self.request = None
+            self._open(request)
+
+    def close_if_overdue(self, now: int) -> None:
+        if (window := self.open) is not None and (now > window.deadline or self._user_profiling):
+            self.close()
+
+    def hurry(self, close_if_overdue: Callable[[], None]) -> None:
+        """From the reporting thread: a late window has met no hook, so close it at the next module."""
+        window = self.open
+        late = window is not None and window.deadline and now_ns() > window.deadline
+        # A global module hook would make compiled code compile again.
+        if window is not None and late and window.unhook_forward is None and not self._job.compiled:
+            window.unhook_forward = before_each_forward(close_if_overdue)
+            if self.open is not window:
+                window.unhook_forward()
+
+    def user_profiler_starting(self) -> None:
+        """Overlapping profilers crash the process, and so does stopping one from another thread."""
+        self._user_profiling = True
+        self.close(keep=False, detail="user_profiler")
+        if self._profiler_lock.acquire(timeout=HANDOVER_SECONDS):
+            self._profiler_lock.release()
+
+    def user_profiler_stopped(self) -> None:
+        self._user_profiling = False
+        self._rest()
+
+    def _unit_for(self, request: Request) -> str:
+        timers = self._timers
+        steps_are_long = 3 * timers.usual_step_ns > request.seconds * 1e9
+        return "micro_batch" if steps_are_long and timers.usual_micro_batches > 1 else "step"
+
+    def _is_due(self, request: Request, unit: str, now: int) -> bool:
+        if unit == "step":
+            if (self._timers.steps - request.offset) % request.every:
+                return False
+        elif request.reason != "demand" or self._unit_for(request) != unit:
+            return False
+        rested = now - self._closed_ns >= request.gap_seconds * 1e9
+        measured = self._timers.timed.steps > 0 or request.reason == "demand"
+        return rested and measured and not self.results and not self._job.capturing_graph
+
+    def _open(self, request: Request) -> None:
+        self._profiler_lock.acquire()
+        try:
+            obstacle = self.obstacle()
+            if obstacle is None and self._profiler is not None and not self._profiler.in_use():
+                self._start(self._profiler, request)
+            else:
+                self._finish(request, self._timers.steps, "skipped", obstacle or "user_profiler")
+        except Exception as error:
+            self._finish(request, self._timers.steps, "failed", repr(error))
+            if raised_by_job(error):
+                raise
+        finally:
+            if self.open is None:
+                self._profiler_lock.release()
+
+    def _start(self, profiler: TorchProfiler, request: Request) -> None:
+        timers, unit = self._timers, self._unit_for(request)
+        # The queued work would have run anyway, so the wait is no cost of ours.
+        profiler.synchronize()
+        began = now_ns()
+        baseline = timers.baseline()
+        operators = request.operators or request.shapes or request.memory or self._job.cuda_device is None
+        head = {
+            "first_step": timers.steps,
+            "operators": operators,
+            "thread_id": threading.get_native_id(),
+            "pid": os.getpid(),
+            "baseline": timers.describe(baseline),
+            "facts": self._job.facts(),
+        }
+        units = baseline.steps if unit == "step" else baseline.micro_batches
+        window = Window(request, unit, head, baseline.nanoseconds / units if units else float("inf"))
+        try:
+            profiler.start(operators=operators, shapes=request.shapes, memory=request.memory)
+        finally:
+            # A signal handler may raise just after the profiler has started.
+            if profiler.in_use():
+                opened = now_ns()
+                window.marks.append(opened)
+                window.deadline = opened + int(request.seconds * 1e9)
+                window.start_ns = opened - began
+                self.open = window
+                self._pause(window.start_ns)
+            else:
+                window.unhook()
+        if threading.current_thread() is not threading.main_thread():
+            self._thread_exit.closer = _CallWhenDropped(lambda: self._close_if_current(window))
+
+    def _close_if_current(self, window: Window) -> None:
+        if self.open is window:
+            self.close()
+
+    def close(self, *, keep: bool = True, detail: str = "") -> None:
+        """Close the window, if this thread has one open."""
+        window, profiler = self.open, self._profiler
+        if window is None or profiler is None or window.thread != threading.get_ident():
+            return
+        self.open = None
+        request, first_step = window.request, window.head["first_step"]
+        try:
+            trace, cost = self._stop(profiler, window, keep and not self._user_profiling)
+        except Exception as error:
+            self._finish(request, first_step, "failed", repr(error))
+            if raised_by_job(error):
+                raise
+        else:
+            size = 0 if trace is None else os.fstat(trace.fileno()).st_size
+            if trace is None:
+                self._finish(request, first_step, "aborted", detail or "interrupted", cost)
+            elif size > request.max_trace_bytes:
+                trace.close()
+                self._finish(request, first_step, "too_large", f"{size} bytes", cost)
+            else:
+                self._finish(request, first_step, "ok", "", cost, window.record, trace)
+        finally:
+            self._profiler_lock.release()
+
+    def _stop(self, profiler: TorchProfiler, window: Window, keep: bool) -> tuple[BinaryIO | None, Message]:
+        ended = now_ns()
+        units = len(window.marks) - 1
+        if not units:
+            keep = keep and ended > window.deadline
+            window.unit = "fragment"
+            window.marks.append(ended)
+        window.unhook()
+        try:
+            profiler.synchronize()
+        finally:
+            drained = now_ns()
+            trace = profiler.stop(export=keep)
+        stop_ns = now_ns() - drained
+        in_units_ns = drained - window.marks[0] - (ended - window.marks[-1])
+        slowdown_ns = int(max(0, in_units_ns - units * window.usual_unit_ns)) if units else 0
+        self._pause(stop_ns)
+        self.cost_ns += slowdown_ns
+        self._timers.restart_baseline()
+        self._count += 1
+        if self._count > WINDOWS_TO_FILL_POOLS:
+            self._growth_bytes = max(0, self._growth_bytes + _resident_bytes() - window.resident_bytes)
+        return trace, {
+            "units": units,
+            "start_seconds": window.start_ns / 1e9,
+            "stop_seconds": stop_ns / 1e9,
+            "slowdown_seconds": slowdown_ns / 1e9,
+        }
+
+    def _pause(self, nanoseconds: int) -> None:
+        self.cost_ns += nanoseconds
+        self._timers.paused(nanoseconds)
+
+    def _rest(self) -> None:
+        self._closed_ns = now_ns()
+        self._boundaries_to_rest = BOUNDARIES_BETWEEN_WINDOWS
+
+    def _finish(
+        self,
+        request: Request,
+        first_step: int,
+        outcome: str,
+        detail: str,
+        cost: Message | None = None,
+        record: Callable[[], Message] | None = None,
+        trace: BinaryIO | None = None,
+    ) -> None:
+        message = {"reason": request.reason, "first_step": first_step, "outcome": outcome, **(cost or {})}
+        self.results.append(Result({**message, "detail": detail[:200]}, record, trace))
+        self._rest()
+        self._wake()
+
+
+class _CallWhenDropped:
+    """In thread-local storage, this acts on its thread just before that thread ends."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def __del__(self) -> None:
+        self._action()
+
+
+def _resident_bytes() -> int:
+    try:
+        with open("/proc/self/statm") as statm:
+            return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0

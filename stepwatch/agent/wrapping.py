@@ -1,0 +1,94 @@
+"""Wrappers that a job cannot notice: they raise nothing, leave no frame and change no compiled graph."""
+
+from __future__ import annotations
+
+import functools
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from stepwatch.agent.stacks import origin_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FAILED = object()  # the result of a call that raised
+
+
+def around(original: F, enter: Callable[[Any], Any], leave: Callable[[Any, Any, Any], None]) -> F:
+    """Call `enter(args)` before `original` and, unless that gave None, `leave(token, args, result)` after."""
+    is_compiling = sys.modules["torch"].compiler.is_compiling
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
+        token = enter(args)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            if token is not None:
+                leave(token, args, FAILED)
+            if error.__traceback__ is not None:
+                error.__traceback__ = error.__traceback__.tb_next
+            raise
+        if token is not None:
+            leave(token, args, result)
+        return result
+
+    hide_from_compiler(wrapper)
+    return cast(F, wrapper)
+
+
+def preceded(original: F, action: Callable[[], None]) -> F:
+    """Call `action()` before `original`, also while torch compiles."""
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        action()
+        return original(*args, **kwargs)
+
+    hide_from_compiler(wrapper)
+    return cast(F, wrapper)
+
+
+def guarded(method: F) -> F:
+    """For the recorder's entry points: a fault of ours turns the agent off, and the job goes on."""
+
+    @functools.wraps(method)
+    def guard(recorder: Any, *args: Any) -> Any:
+        if recorder.inert:
+            return None
+        try:
+            return method(recorder, *args)
+        except Exception as error:
+            if raised_by_job(error):
+                raise
+            recorder.give_up(error)
+            return None
+
+    return cast(F, guard)
+
+
+def raised_by_job(error: BaseException) -> bool:
+    """Whether one of the job's signal handlers, which can run inside any of our frames, raised this."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    traceback = error.__traceback__
+    while traceback is not None:
+        code = traceback.tb_frame.f_code
+        if code in handlers or origin_of(code.co_filename) in ("user", "library"):
+            return True
+        traceback = traceback.tb_next
+    return False
+
+
+def hide_from_compiler(*functions: Any, callees: bool = False) -> None:
+    """Keep torch.compile from making graphs of these functions and, with `callees`, of what they call."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    for function in functions:
+        if hasattr(frames, "set_code_exec_strategy"):
+            actions = frames._FrameAction
+            strategy = frames._FrameExecStrategy(actions.SKIP, actions.SKIP if callees else actions.DEFAULT)
+            frames.set_code_exec_strategy(function.__code__, strategy)
+        else:
+            frames.skip_code(function.__code__)
