@@ -66,7 +66,8 @@ class Device(Struct, frozen=True):
     xids: tuple[Xid, ...] | None = None
 
     processes: tuple[DeviceProcess, ...] | None = None
-    unsupported: tuple[str, ...] = ()  # names of the fields above that this device cannot give
+    # Names of the fields above that this device cannot give, and "process_memory", "process_utilization".
+    unsupported: tuple[str, ...] = ()
 
 
 class Source(Struct, frozen=True):

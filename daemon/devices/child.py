@@ -1,0 +1,53 @@
+"""The program that holds a driver: `python -m stepwatch.daemon.devices.child SOURCE INTERVAL`.
+
+Standard input is a socket to the daemon. Each byte on it asks for a reading; answers are lines of JSON.
+"""
+
+import importlib
+import os
+import select
+import sys
+import threading
+
+import msgspec
+
+from stepwatch.daemon.devices.backend import BACKENDS, Backend, DriverError, Failure, Message, Ready
+
+_DAEMON = 0
+
+
+def _send(message: Message) -> None:
+    data = msgspec.json.encode(message) + b"\n"
+    while data:
+        data = data[os.write(_DAEMON, data) :]
+
+
+def _exit_with_daemon() -> None:
+    # On its own thread, since the main one may be stuck in the driver and never see the end of its input.
+    hangup = select.poll()
+    hangup.register(_DAEMON, select.POLLHUP)
+    hangup.poll()
+    os._exit(0)
+
+
+def _serve(backend: Backend) -> None:
+    _send(Ready())
+    while os.read(_DAEMON, 1):
+        # Faults leave first: the reading after one is the likeliest to hang.
+        for fault in backend.faults():
+            _send(fault)
+        _send(backend.sample())
+
+
+def main(source: str, interval: str) -> None:
+    threading.Thread(target=_exit_with_daemon, daemon=True).start()
+    try:
+        _serve(importlib.import_module(BACKENDS[source]).connect(float(interval)))
+    except DriverError as error:
+        _send(error.failure)
+    except Exception as error:
+        _send(Failure("internal_error", f"Report this as a bug in Stepwatch: {error!r}"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

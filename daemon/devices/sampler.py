@@ -1,0 +1,55 @@
+"""Readings of every device of the machine, within a deadline whatever the drivers do."""
+
+import threading
+import time
+
+from stepwatch.daemon.devices.backend import BACKENDS
+from stepwatch.daemon.devices.cpu import CpuDevice
+from stepwatch.daemon.devices.supervisor import Supervisor
+from stepwatch.readings import Sweep
+
+
+class Sampler:
+    def __init__(self, interval: float, deadline: float = 5.0) -> None:
+        self._deadline = deadline
+        self._drivers = [Supervisor(name, interval, deadline) for name in BACKENDS]
+        self._cpu = CpuDevice()
+        self._sampling = threading.Lock()
+        self._closed = threading.Event()
+        self._first = True
+
+    def sample(self) -> Sweep:
+        """Only the first call waits for drivers to start; restarts go on between calls. Empty once closed."""
+        with self._sampling:
+            sweeps = self._sweep_drivers()
+            if self._closed.is_set():
+                return Sweep()
+            sources = tuple(source for sweep in sweeps for source in sweep.sources)
+            if not sources:
+                return self._cpu.sample()
+            return Sweep(tuple(device for sweep in sweeps for device in sweep.devices), sources)
+
+    def close(self) -> None:
+        """Ends the children. A `sample` in progress on another thread returns at once."""
+        self._closed.set()
+        for driver in self._drivers:
+            driver.interrupt()
+        with self._sampling:
+            for driver in self._drivers:
+                driver.stop()
+
+    def _sweep_drivers(self) -> list[Sweep]:
+        if self._closed.is_set():
+            return []
+        for driver in self._drivers:
+            driver.start()
+        if self._closed.is_set():  # `close` may have come too early to interrupt a new child
+            return []
+        began = time.monotonic()
+        for driver in self._drivers:
+            driver.await_start(began + (driver.start_seconds if self._first else 0.0))
+        self._first = False
+        for driver in self._drivers:
+            driver.ask()
+        until = time.monotonic() + self._deadline
+        return [driver.collect(until) for driver in self._drivers]
