@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stepwatch.analysis.evidence import Site
+from stepwatch.analysis.evidence import Site, Timers
 
 # A step's time is `useful`, one of these, or `unknown`.
 LOST_CAUSES = (
@@ -60,6 +60,55 @@ class Row(Struct, frozen=True):
     device_seconds: float | None
 
 
+class Allocation(Struct, frozen=True):
+    """The memory that one operator asked for, whether or not it was freed again."""
+
+    name: str
+    calls: int
+    allocated_bytes: int
+
+
+class TraceMemory(Struct, frozen=True):
+    peak_allocated_bytes: int | None
+    peak_reserved_bytes: int | None
+    operators: tuple[Allocation, ...]
+
+
+class Cost(Struct, frozen=True):
+    """The device time that one cause took."""
+
+    seconds: float = 0.0
+    calls: float = 0.0
+    site: Site | None = None
+    hidden_seconds: float = 0.0  # further host time, behind which the device kept working
+    recoverable_ratio: float = 1.0  # the part of `seconds` that no other cause would take over
+
+
+class ComputeMix(Struct, frozen=True):
+    """Shares of the compute time."""
+
+    matrix_ratio: float
+    fp32_matrix_ratio: float
+    streaming_ratio: float
+    fp32_site: Site | None = None
+    streaming_site: Site | None = None
+
+
+class Costs(Struct, frozen=True, kw_only=True):
+    """One micro-batch under the profiler; in a trace that the agent did not record, one step."""
+
+    on_cpu: bool
+    seconds: float  # `compute_seconds` plus all of `lost`
+    compute_seconds: float
+    lost: dict[str, Cost]
+    mix: ComputeMix | None = None
+    transfer_bytes: float = 0.0
+    pageable_transfers: bool = False
+    uses_graphs: bool = False
+    has_steps: bool = True  # if not, these figures cover the whole trace
+    baseline: Timers = Timers()
+
+
 class Analysis(Struct, frozen=True, kw_only=True):
     schema: Literal[1] = 1
     format: str
@@ -78,6 +127,44 @@ class Analysis(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     # Set when the trace cannot be trusted: `no_kernels`, `lost_kernels`, ...
     defect: str | None = None
+    source: str | None = None  # the file
+    rank: int | None = None
+    device_name: str | None = None
+    missing_kernel_ratio: float | None = None
+    # Each measured step, ending when the device had finished it. A warm-up step is left out.
+    step_durations: tuple[float, ...] = ()
+    unprofiled_step_seconds: float | None = None  # just before the window
+    covered_steps: float | None = None  # the steps, or the part of one, that the totals cover
+    phases: tuple[Row, ...] = ()
+    sections: tuple[Row, ...] = ()
+    kernel_classes: tuple[Row, ...] = ()
+    memory: TraceMemory | None = None
+    costs: Costs | None = None
+
+
+class Change(Struct, frozen=True):
+    """Seconds a step, before and after."""
+
+    name: str
+    before_seconds: float
+    after_seconds: float
+    where: str | None = None
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    schema: Literal[1] = 1
+    summary: str
+    before_step_seconds: float | None
+    after_step_seconds: float | None
+    change_ratio: float | None  # 0.1 is 10% slower
+    spread_ratio: float | None  # the standard deviation between steps, over the earlier step time
+    significant: bool | None
+    before_cause: str
+    after_cause: str
+    causes: tuple[Change, ...] = ()
+    kernels: tuple[Change, ...] = ()
+    operators: tuple[Change, ...] = ()  # only where neither side has kernels
+    notes: tuple[str, ...] = ()
 
 
 class MemoryOutlook(Struct, frozen=True):

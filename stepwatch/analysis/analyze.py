@@ -1,0 +1,136 @@
+"""From a file to its analysis: read, measure, judge."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from stepwatch.analysis import breakdowns, kineto, kineto_schema, ledger, operators
+from stepwatch.analysis.case import Case
+from stepwatch.analysis.costs import divided, lost_seconds, pace
+from stepwatch.analysis.cpu_costs import measure_cpu
+from stepwatch.analysis.defects import find_defect, missing_kernel_ratio
+from stepwatch.analysis.device_costs import measure_device
+from stepwatch.analysis.errors import TraceError
+from stepwatch.analysis.evidence import JobFacts, Timers
+from stepwatch.analysis.files import DEFAULT_MAX_BYTES, Progress, read_text
+from stepwatch.analysis.live import judge_costs
+from stepwatch.analysis.occupancy import by_device
+from stepwatch.analysis.pacing import Pacing, find_pacing
+from stepwatch.analysis.results import Analysis, Costs, Verdict
+from stepwatch.analysis.steps import measured_micro_batches, step_times
+from stepwatch.analysis.thresholds import FINDING_SHARE
+from stepwatch.analysis.timeline import Timeline, Work
+from stepwatch.analysis.totals import kernel_totals, usage
+from stepwatch.analysis.verdict import no_verdict, reach_verdict
+
+
+def analyze_file(
+    path: Path, *, max_bytes: int = DEFAULT_MAX_BYTES, progress: Progress | None = None
+) -> Analysis:
+    """Raises `TraceError`. `max_bytes` counts the file's size after decompression."""
+    report = progress or (lambda stage, done: None)
+    with _collector_paused():
+        timeline = read_file(path, max_bytes, report)
+        report("analysing", 0.75)
+        return replace(analyze_timeline(timeline), source=str(path))
+
+
+def read_file(path: Path, max_bytes: int, report: Progress) -> Timeline:
+    try:
+        text = read_text(path, max_bytes, lambda done: report("reading", 0.25 * done))
+        report("decoding", 0.25)
+        export = kineto_schema.decode(text)
+        del text  # the largest thing in memory, and no longer needed
+        report("sorting events", 0.55)
+        return kineto.read_timeline(export)
+    except TraceError as error:
+        raise TraceError(f"{path}: {error}") from None
+
+
+def analyze_timeline(timeline: Timeline) -> Analysis:
+    pacing = find_pacing(timeline)
+    devices = by_device(timeline.work)
+    missing = missing_kernel_ratio(timeline, pacing)
+    defect = find_defect(timeline, pacing, missing)
+    costs = None if defect else _measure(timeline, devices, pacing)
+    verdict = _judge(timeline, costs) if costs else no_verdict(defect.note if defect else "")
+    notes = [f"The verdict is for the busiest of {len(devices)} devices."] if len(devices) > 1 else []
+    steps, kernels, used = step_times(timeline, pacing), kernel_totals(timeline), usage(timeline, devices)
+    launched, trees = breakdowns.Launched(timeline.work), operators.call_trees(timeline)
+    return Analysis(
+        format=timeline.format,
+        steps=steps.count,
+        step_seconds=steps.mean_seconds,
+        kernel_count=sum(kernel.calls for kernel in kernels),
+        kernel_seconds=sum((kernel.seconds for kernel in kernels), 0.0),
+        busy_seconds=used.busy_seconds,
+        idle_seconds=None if defect and defect.name == "lost_kernels" else used.idle_seconds,
+        communication_overlap_ratio=used.communication_overlap_ratio,
+        kernels=kernels,
+        operators=operators.by_operator(timeline, trees),
+        cause=verdict.cause,
+        findings=verdict.findings,
+        ledger=verdict.ledger,
+        notes=(*verdict.notes, *notes),
+        defect=defect.name if defect else None,
+        rank=timeline.rank,
+        device_name="CPU" if timeline.on_cpu else timeline.device_name,
+        missing_kernel_ratio=missing,
+        step_durations=steps.durations,
+        unprofiled_step_seconds=steps.unprofiled_seconds,
+        covered_steps=steps.covered,
+        phases=breakdowns.by_phase(timeline, launched),
+        sections=breakdowns.by_section(timeline, launched),
+        kernel_classes=breakdowns.by_kernel_class(timeline),
+        memory=operators.trace_memory(timeline, trees),
+        costs=costs,
+    )
+
+
+def _measure(timeline: Timeline, devices: list[list[Work]], pacing: Pacing) -> Costs:
+    totals = (
+        measure_cpu(timeline, pacing) if timeline.on_cpu else measure_device(timeline, devices[0], pacing)
+    )
+    return replace(
+        divided(totals, measured_micro_batches(timeline, pacing, totals)),
+        has_steps=bool(timeline.steps),
+        baseline=timeline.record.baseline if timeline.record else Timers(),
+    )
+
+
+def _judge(timeline: Timeline, costs: Costs) -> Verdict:
+    record = timeline.record
+    if record and pace(record.baseline):
+        return judge_costs(record.baseline, record.counters, record.facts, costs)
+    facts = record.facts if record else JobFacts(device="cpu" if costs.on_cpu else "cuda")
+    case = Case(facts, None, record.counters if record else None, costs)
+    return reach_verdict(ledger.as_measured(costs), case, _blind_spots(timeline, costs))
+
+
+def _blind_spots(timeline: Timeline, costs: Costs) -> list[str]:
+    notes = []
+    if costs.on_cpu and timeline.device_name and not timeline.record:
+        notes.append(
+            f"No activity of the {timeline.device_name} was recorded, so the CPU counts as the device."
+        )
+    if not timeline.steps:
+        notes.append("The trace marks no steps, so any set-up and warm-up in it count too.")
+    stalls = lost_seconds(costs, "host_code") >= FINDING_SHARE * costs.seconds
+    if not timeline.record and not timeline.time_in("input") and (stalls or not timeline.operators):
+        notes.append("The trace shows no data loader. A wait for input would count as host_code.")
+    return notes
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A trace becomes millions of objects with no cycles, which the collector would scan again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

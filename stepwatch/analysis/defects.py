@@ -1,0 +1,56 @@
+"""Whether a trace can be trusted. Missing kernels must not be read as idle time."""
+
+from msgspec import Struct
+
+from stepwatch.analysis import thresholds
+from stepwatch.analysis.pacing import Pacing
+from stepwatch.analysis.timeline import Timeline
+
+
+class Defect(Struct, frozen=True):
+    name: str
+    note: str
+
+
+def find_defect(timeline: Timeline, pacing: Pacing, missing_ratio: float | None) -> Defect | None:
+    if timeline.unread_device:
+        return Defect("unsupported_device", f"{timeline.unread_device} events are not interpreted.")
+    if timeline.on_cpu:
+        events = len(timeline.operators)
+        if not events:
+            return Defect("no_operators", "The trace has neither kernels nor operators.")
+    else:
+        events = sum(work.kind == "kernel" for work in timeline.work)
+        if not events:
+            return Defect("no_kernels", "The job uses an accelerator, but the trace has no kernels.")
+    if missing_ratio is not None and missing_ratio > thresholds.LOST_KERNEL_SHARE:
+        note = (
+            f"The profiler lost the kernels of {missing_ratio:.0%} of the launches, so idle time is unknown."
+        )
+        return Defect("lost_kernels", note)
+    start, end = pacing.span
+    if not any(item.start < end and item.end > start for item in timeline.work or timeline.operators):
+        return Defect("empty_steps", "No recorded work falls inside the measured steps.")
+    if not timeline.record and events < thresholds.FEWEST_EVENTS:
+        return Defect("too_short", f"The trace has too few kernels or operators to judge by ({events}).")
+    return None
+
+
+def missing_kernel_ratio(timeline: Timeline, pacing: Pacing) -> float | None:
+    """The share of launches with no timed kernel. Graphs count apart, as each hides many kernels."""
+    start, end = pacing.host_span
+    if not timeline.record:
+        # Other profiles may stop before the device has run what is queued.
+        end = min(end, max((call.end for call in timeline.calls if call.has_work), default=end))
+    ratios = []
+    for kind in ("launch", "graph"):
+        found = [call.has_work for call in timeline.calls if call.kind == kind and start <= call.start <= end]
+        if found:
+            ratios.append(found.count(False) / len(found))
+    durations = [work.end - work.start for work in timeline.work if work.kind == "kernel"]
+    if durations:
+        # Exports in whole microseconds round short kernels down to nothing.
+        blank = durations.count(0) if any(duration % 1000 for duration in durations) else 0
+        untimed = sum(work.kind == "kernel" for work in timeline.untimed_work)
+        ratios.append((blank + untimed) / (len(durations) + untimed))
+    return max(ratios, default=None)

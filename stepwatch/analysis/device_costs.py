@@ -1,0 +1,133 @@
+"""Measures an accelerator's steps: useful work, and the time that each cause took."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from stepwatch.analysis import thresholds
+from stepwatch.analysis.blame import Blame
+from stepwatch.analysis.evidence import Site
+from stepwatch.analysis.idle import IdleTime, bulk_transfers, explain_idle, feeding_calls
+from stepwatch.analysis.intervals import Intervals, intersect, split, total
+from stepwatch.analysis.kernel_classes import (
+    MATRIX_CLASSES,
+    STREAMING_CLASSES,
+    misses_tensor_cores,
+    work_class,
+)
+from stepwatch.analysis.occupancy import find_occupancy
+from stepwatch.analysis.pacing import Pacing
+from stepwatch.analysis.results import ComputeMix, Cost, Costs
+from stepwatch.analysis.syncs import count_syncs, find_sync_loss
+from stepwatch.analysis.timeline import TIMED_CAUSES, Call, Timeline, Work
+
+
+def measure_device(timeline: Timeline, device_work: list[Work], pacing: Pacing) -> Costs:
+    return _Measurement(timeline, device_work, pacing).costs()
+
+
+class _Measurement:
+    def __init__(self, timeline: Timeline, device_work: list[Work], pacing: Pacing) -> None:
+        self.timeline = timeline
+        self.pacing = pacing
+        self.blame = Blame(timeline.samples)
+        self.calls = feeding_calls(timeline)
+        self.occupancy = find_occupancy(device_work, pacing.span)
+        self.idle: IdleTime = explain_idle(timeline, device_work, self.occupancy.idle, self.calls)
+        start, end = pacing.span
+        self.work = [work for work in device_work if start <= work.start < end]
+
+    def costs(self) -> Costs:
+        # Saving a checkpoint copies the weights to the host.
+        saving, copying = split(self.occupancy.transfer, self.timeline.time_in("checkpoint"))
+        lost = {cause: self._timed(cause, saving if cause == "checkpoint" else []) for cause in TIMED_CAUSES}
+        lost["transfer"] = self._transfer(copying)
+        lost["communication"] = self._communication()
+        lost["allocator"] = self._during(self.idle.by_cause["allocator"], self._count("allocator"))
+        host_code = self.idle.by_cause["host_code"]
+        long_gaps = sum(end - start >= thresholds.HOST_CODE_NS for start, end in host_code)
+        lost["host_code"] = self._during(host_code, long_gaps)
+        lost["sync"], lost["launch"] = self._sync_and_launch()
+        lost["unknown"] = Cost(total(self.idle.by_cause["unknown"]) / 1e9)
+        transfers = bulk_transfers(self.work)
+        return Costs(
+            on_cpu=False,
+            seconds=total([self.pacing.span]) / 1e9,
+            compute_seconds=total(self.occupancy.compute) / 1e9,
+            lost={cause: cost for cause, cost in lost.items() if cost.seconds or cost.hidden_seconds},
+            mix=self._mix(),
+            transfer_bytes=sum(work.size_bytes for work in transfers),
+            pageable_transfers=any("Pageable" in work.name for work in transfers),
+            uses_graphs=self._count("graph") > 0,
+        )
+
+    def _count(self, kind: str) -> int:
+        start, end = self.pacing.host_span
+        return sum(call.kind == kind and start <= call.start < end for call in self.calls)
+
+    def _during(self, spans: Intervals, calls: int) -> Cost:
+        return Cost(total(spans) / 1e9, calls, self.blame.during(spans))
+
+    def _timed(self, cause: str, also_lost: Intervals) -> Cost:
+        on_host = intersect(self.timeline.time_in(cause), [self.pacing.host_span])
+        lost = total(self.idle.by_cause[cause]) + total(also_lost)
+        hidden = max(0, total(on_host) - lost)
+        return Cost(lost / 1e9, len(on_host), self.blame.during(on_host), hidden_seconds=hidden / 1e9)
+
+    def _transfer(self, copying: Intervals) -> Cost:
+        transfers = [work for work in self.work if work.kind == "transfer"]
+        site = self.blame.making(self._launches(transfers), thresholds.COPY_SAMPLE_REACH_NS)
+        lost = total(copying) + total(self.idle.by_cause["transfer"])
+        return Cost(lost / 1e9, len(transfers), site)
+
+    def _communication(self) -> Cost:
+        collectives = [work for work in self.work if work_class(work) == "communication"]
+        return Cost(total(self.occupancy.communication) / 1e9, len(collectives), self._launcher(collectives))
+
+    def _sync_and_launch(self) -> tuple[Cost, Cost]:
+        short = self.idle.short
+        loss = find_sync_loss(self.calls, self.work, short, self.occupancy.compute, self.pacing)
+        sync = Cost(
+            loss.lost_ns / 1e9,
+            count_syncs(self.calls, self.pacing),
+            self.blame.making(loss.weighted_calls),
+            recoverable_ratio=loss.direct_ns / loss.lost_ns if loss.lost_ns else 1.0,
+        )
+        launch_ns = total(short) - loss.lost_ns + total(self.idle.queued)
+        return sync, Cost(launch_ns / 1e9, len(self.work), self.blame.during(short))
+
+    def _mix(self) -> ComputeMix:
+        groups: dict[str, list[Work]] = {"matrix": [], "fp32": [], "streaming": []}
+        nanoseconds: Counter[str] = Counter()
+        for work in self.work:
+            label = work_class(work)
+            if work.kind == "transfer" or label == "communication":
+                continue
+            duration = work.end - work.start
+            nanoseconds["all"] += duration
+            if label in MATRIX_CLASSES:
+                groups["matrix"].append(work)
+                if self.timeline.has_tensor_cores and misses_tensor_cores(work.name):
+                    groups["fp32"].append(work)
+            elif label in STREAMING_CLASSES and duration >= thresholds.STREAMING_KERNEL_NS:
+                groups["streaming"].append(work)
+        whole = nanoseconds["all"] or 1
+        share = {name: sum(work.end - work.start for work in group) / whole for name, group in groups.items()}
+        return ComputeMix(
+            matrix_ratio=share["matrix"],
+            fp32_matrix_ratio=share["fp32"],
+            streaming_ratio=share["streaming"],
+            fp32_site=self._launcher(groups["fp32"]),
+            streaming_site=self._launcher(groups["streaming"]),
+        )
+
+    def _launcher(self, all_work: list[Work]) -> Site | None:
+        """The forward pass names the code that chose these kernels; `.backward()` says little."""
+        if not self.timeline.samples:
+            return None
+        launches = list(self._launches(all_work))
+        forward = [launch for launch in launches if launch[0].thread == self.timeline.training_thread]
+        return self.blame.making(forward or launches)
+
+    @staticmethod
+    def _launches(all_work: list[Work]) -> Iterable[tuple[Call, int]]:
+        return ((work.call, work.end - work.start) for work in all_work if work.call)

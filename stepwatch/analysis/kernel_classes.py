@@ -1,0 +1,41 @@
+"""What a kernel does, from its name."""
+
+import re
+from functools import lru_cache
+
+from stepwatch.analysis.timeline import Work
+
+MATRIX_CLASSES = frozenset({"matrix", "attention", "convolution"})
+STREAMING_CLASSES = frozenset({"elementwise", "reduction", "copy"})
+
+# The first match wins. Fused Triton kernels are named after the operators around them, so they come early.
+_CLASSES = (
+    ("communication", r"^(void )?(nccl|rccl|hccl|msccl)|all_?reduce|cross_device_reduce"),
+    ("elementwise", r"^triton_(poi|for)_"),
+    ("reduction", r"^triton_(red|per|spl)_"),
+    ("attention", r"flash|fmha|sdpa|attention|attn"),
+    ("copy", r"nchwtonhwc|nhwctonchw|transpose|catarray|copy_kernel|tensortransform"),
+    ("convolution", r"conv(?!ert)|fprop|dgrad|wgrad|winograd|[sh]\d*cudnn|igemm_(fwd|bwd|wrw)|fft2d"),
+    ("matrix", r"gemm|gemv|nvjet|matmul|^cijk_|xmma|cutlass|cublas|^triton_(tem|mm|bmm)|rnn.*persist"),
+    ("reduction", r"reduce|norm|softmax|pool|bn_[fb]w|gammabeta|moments|scan|sort|topk|nll_loss"),
+    ("elementwise", r"elementwise|elemwise|multi_tensor_apply|dropout|index|gather|scatter|embedding|_cell"),
+)
+_FP32_MATRIX = re.compile(r"sgemm|scudnn|f32f32_f32f32.*ffma|(dgrad|wgrad)\w*_engine\w*<float")
+_TENSOR_CORES_OR_HALF = re.compile(r"tf32|tensorop|wmma|half|bfloat|bf16|fp16")
+
+
+@lru_cache(maxsize=8192)
+def kernel_class(name: str) -> str:
+    lowered = name.lower()
+    return next((label for label, pattern in _CLASSES if re.search(pattern, lowered)), "other")
+
+
+def work_class(work: Work) -> str:
+    return kernel_class(work.name) if work.kind == "kernel" else "copy"
+
+
+@lru_cache(maxsize=8192)
+def misses_tensor_cores(name: str) -> bool:
+    """Whether this is fp32 matrix work on the ordinary cores."""
+    lowered = name.lower()
+    return bool(_FP32_MATRIX.search(lowered)) and not _TENSOR_CORES_OR_HALF.search(lowered)

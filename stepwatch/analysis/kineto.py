@@ -1,0 +1,205 @@
+"""Reads a torch.profiler (Kineto) export, of any year, CUDA, ROCm or CPU, into a timeline."""
+
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+
+from stepwatch.analysis.errors import TraceError
+from stepwatch.analysis.intervals import union
+from stepwatch.analysis.kineto_schema import NOT_A_TRACE, Arguments, Event, Export
+from stepwatch.analysis.python_calls import ranges_from_calls, samples_from_calls
+from stepwatch.analysis.record import apply_record
+from stepwatch.analysis.runtime_calls import call_kind
+from stepwatch.analysis.timeline import (
+    Call,
+    MemoryEvent,
+    Span,
+    Thread,
+    Timeline,
+    Work,
+    WorkKind,
+    outermost_first,
+)
+
+_WORK_CATEGORIES: dict[str, WorkKind] = {
+    "kernel": "kernel",
+    "gpu_memcpy": "copy",
+    "memcpy": "copy",
+    "gpu_memset": "fill",
+    "memset": "fill",
+}
+_UNREAD_DEVICES = {"mtia_ccp_events": "MTIA"}
+_FIRST_TENSOR_CORE_MAJOR = 7
+_HOST_LINK = re.compile(r"HtoD|DtoH|HtoA|AtoH|HostToDevice|DeviceToHost")
+_BACKWARD_OPERATOR = re.compile(r"autograd::engine::evaluate_function|\w+Backward\d*$|.*::AccumulateGrad$")
+_RANGE_KINDS = re.compile(
+    r"(?P<step>ProfilerStep#)"
+    r"|(?P<input>enumerate\(DataLoader\)|enumerate\(DataPipe\))"
+    r"|(?P<optimizer>Optimizer\.(?:step|zero_grad)#)"
+    r"|(?P<collective>gloo:)"
+    r"|(?P<compile>.*\(dynamo_timed\)$)"
+)
+_NO_ARGUMENTS = Arguments()
+
+
+def read_timeline(export: Export) -> Timeline:
+    if export.trace_events is None:
+        raise TraceError(f"{NOT_A_TRACE}: it has no traceEvents")
+    events = _Events(export.trace_events)
+    timeline = Timeline(format="kineto", origin_ns=export.base_time_nanoseconds + events.origin_us * 1000)
+    _read_device(events, timeline)
+    _read_host(events, timeline)
+    timeline.memory = _read_memory(events)
+    _read_properties(export, events, timeline)
+    if export.stepwatch:
+        apply_record(export.stepwatch, timeline)
+    elif timeline.work or timeline.calls or timeline.operators or timeline.steps or timeline.ranges:
+        _infer_training_thread(events, timeline)
+    else:
+        raise TraceError(f"{NOT_A_TRACE}: it has no kernels, operators or runtime calls")
+    return timeline
+
+
+class _Events:
+    """Events by category, with times as offsets, which floats hold exactly enough."""
+
+    def __init__(self, events: list[Event]) -> None:
+        self.memory: list[Event] = []
+        by_category: defaultdict[str | None, list[Event]] = defaultdict(list)
+        for event in events:
+            if event.ph == "X":
+                by_category[event.cat].append(event)
+            elif event.name == "[memory]":
+                self.memory.append(event)
+        self.by_category: dict[str, list[Event]] = {}
+        for category, group in by_category.items():
+            self.by_category.setdefault((category or "").lower(), []).extend(group)
+        self.origin_us = next((int(event.ts) for event in events if event.ph == "X" and event.ts), 0)
+
+    def timed(self, *categories: str) -> Iterator[tuple[int, int, str, Event]]:
+        origin = self.origin_us
+        for category in categories:
+            for event in self.by_category.get(category, ()):
+                start = round(((event.ts or 0.0) - origin) * 1000)
+                duration = event.dur
+                end = start + round(duration * 1000) if duration and duration > 0 else start
+                yield start, end, sys.intern(event.name or ""), event
+
+    def spans(self, *categories: str) -> list[Span]:
+        found = self.timed(*categories)
+        return [Span(start, end, name, _thread(event.tid)) for start, end, name, event in found]
+
+
+@lru_cache(maxsize=1024)
+def _thread(tid: int | str | None) -> Thread:
+    # Old exports write one thread as 7 in some events and as "7" in others.
+    return int(tid) if isinstance(tid, str) and re.fullmatch(r"\d{1,20}", tid) else tid or 0
+
+
+def _read_device(events: _Events, timeline: Timeline) -> None:
+    by_correlation: dict[int | None, Call] = {}
+    for start, end, name, event in events.timed("cuda_runtime", "runtime", "cuda_driver"):
+        if kind := call_kind(name):
+            call = Call(start, end, kind, name, _thread(event.tid))
+            correlation = (event.args or _NO_ARGUMENTS).correlation
+            # A driver call can repeat the id of the runtime call that made it.
+            if correlation is None or by_correlation.setdefault(correlation, call) is call:
+                timeline.calls.append(call)
+    for category, work_kind in _WORK_CATEGORIES.items():
+        for start, end, name, event in events.timed(category):
+            arguments = event.args or _NO_ARGUMENTS
+            device = (event.pid or 0) if arguments.device is None else arguments.device
+            work = Work(start, end, work_kind, name, device, by_correlation.get(arguments.correlation))
+            if work_kind == "copy" and _HOST_LINK.search(name):
+                work.kind, work.size_bytes = "transfer", arguments.size_bytes or 0
+            if not event.ts:
+                timeline.untimed_work.append(work)
+                continue
+            timeline.work.append(work)
+            if work.call:
+                work.call.has_work = True
+    timeline.calls.sort(key=lambda call: (call.start, call.end, call.name))
+    timeline.work.sort(
+        key=lambda work: (work.start, work.end, work.name, work.call.start if work.call else 0)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _range_kind(name: str) -> str | None:
+    match = _RANGE_KINDS.match(name)
+    return match.lastgroup if match else None
+
+
+def _read_host(events: _Events, timeline: Timeline) -> None:
+    annotations = events.spans("user_annotation")
+    # Older exports file annotations among the operators.
+    for span in events.spans("cpu_op", "operator"):
+        (annotations if _range_kind(span.name) else timeline.operators).append(span)
+    timeline.operators.sort(key=outermost_first)
+    for span in sorted(annotations, key=outermost_first):
+        span.kind = _range_kind(span.name) or "user"
+        (timeline.steps if span.kind == "step" else timeline.ranges).append(span)
+
+
+def _read_memory(events: _Events) -> list[MemoryEvent]:
+    found = [
+        MemoryEvent(
+            round((event.ts - events.origin_us) * 1000),
+            _thread(event.tid),
+            event.args.change_bytes or 0,
+            event.args.allocated_bytes,
+            event.args.reserved_bytes,
+            bool(event.args.device_type),
+        )
+        for event in events.memory
+        if event.args and event.ts is not None
+    ]
+    return sorted(found, key=lambda event: event.time)
+
+
+def _read_properties(export: Export, events: _Events, timeline: Timeline) -> None:
+    if export.device_properties:
+        device = export.device_properties[0]
+        timeline.device_name = device.name or None
+        timeline.has_tensor_cores = not 0 < (device.compute_major or 0) < _FIRST_TENSOR_CORE_MAJOR
+    if export.distributed_info:
+        timeline.rank = export.distributed_info.rank
+    for category, device_name in _UNREAD_DEVICES.items():
+        if category in events.by_category:
+            timeline.unread_device = device_name
+
+
+def _infer_training_thread(events: _Events, timeline: Timeline) -> None:
+    """With no record from the agent, the training thread and what it did come from the events."""
+    python_calls = events.spans("python_function")
+    witnesses: list[Span] | list[Call] = timeline.steps or timeline.operators or timeline.calls
+    thread = timeline.training_thread = witnesses[0].thread if witnesses else None
+    if python_calls:
+        # Some exports number Python's threads in their own way.
+        threads = Counter(call.thread for call in sorted(python_calls, key=outermost_first))
+        python_thread = thread if thread in threads else threads.most_common(1)[0][0]
+        own = sorted((call for call in python_calls if call.thread == python_thread), key=outermost_first)
+        timeline.samples = samples_from_calls(own)
+        timeline.ranges += ranges_from_calls(own, thread or 0)
+    timeline.ranges += _backward_passes(timeline)
+    timeline.ranges.sort(key=outermost_first)
+
+
+def _backward_passes(timeline: Timeline) -> list[Span]:
+    """Runs of autograd's operators, with no other operator or optimiser step between them."""
+    names = {name for name in {span.name for span in timeline.operators} if _BACKWARD_OPERATOR.match(name)}
+    pieces = union((span.start, span.end) for span in timeline.operators if span.name in names)
+    thread = timeline.training_thread or 0
+    others = iter([span.start for span in timeline.operators if span.thread == thread])
+    passes: list[Span] = []
+    other = next(others, None)
+    for start, end in pieces:
+        if passes and (other is None or other >= start):
+            passes[-1].end = end
+        else:
+            passes.append(Span(start, end, "backward", thread, "backward"))
+        while other is not None and other < end:
+            other = next(others, None)
+    return passes

@@ -1,0 +1,38 @@
+"""Puts what the agent noted during a window onto the timeline."""
+
+from itertools import pairwise
+
+from stepwatch.analysis.blame import blamed_site
+from stepwatch.analysis.errors import TraceError
+from stepwatch.analysis.evidence import WindowRecord
+from stepwatch.analysis.timeline import Span, Timeline, outermost_first
+
+
+def apply_record(record: WindowRecord, timeline: Timeline) -> None:
+    """The record replaces the trace's own steps and ranges, which are copies of it made for viewers."""
+    _check(record)
+    origin, thread = timeline.origin_ns, record.thread_id
+    timeline.record = record
+    timeline.training_thread = thread
+    timeline.rank = record.facts.rank
+    timeline.device_name = timeline.device_name or record.facts.device_name
+    timeline.steps = [
+        Span(start - origin, end - origin, record.unit, thread, "step")
+        for start, end in pairwise(record.marks_ns)
+    ]
+    ranges = (
+        Span(stamp.start_ns - origin, stamp.end_ns - origin, stamp.name, thread, stamp.kind)
+        for stamp in record.ranges
+        if stamp.end_ns >= stamp.start_ns
+    )
+    timeline.ranges = sorted(ranges, key=outermost_first)
+    sites = [blamed_site([record.frames[index] for index in stack]) for stack in record.stacks]
+    timeline.samples = [(time - origin, sites[stack]) for time, stack in sorted(record.samples)]
+
+
+def _check(record: WindowRecord) -> None:
+    if len(record.marks_ns) < 2 or any(end <= start for start, end in pairwise(record.marks_ns)):
+        raise TraceError("the stepwatch record needs two or more marks, in rising order")
+    frames_exist = all(0 <= index < len(record.frames) for stack in record.stacks for index in stack)
+    if not frames_exist or not all(0 <= stack < len(record.stacks) for _, stack in record.samples):
+        raise TraceError("the stepwatch record refers to a frame or stack that it does not hold")

@@ -1,0 +1,68 @@
+"""Every number that the rules judge by. Shares are of the step time unless they say otherwise."""
+
+# When lost time becomes a finding.
+FINDING_SHARE = 0.15
+INEFFICIENCY_FINDING_SHARE = 0.25  # precision and memory_bound, whose loss is an estimate
+CPU_HOST_CODE_FINDING_SHARE = 0.30
+CPU_LAUNCH_FINDING_SHARE = 0.60  # Python between operators is normal on the CPU
+UNCORRECTED_LAUNCH_FINDING_SHARE = 0.50  # with no unprofiled step time, the profiler may be the cause
+SCATTERED_LOSS_SHARE = 0.35  # this much lost to several small causes makes the largest a finding
+UNKNOWN_SHARE = 0.20  # with this much unexplained, a job is not called healthy
+
+# Hysteresis.
+KEEP_FINDING_FACTOR = 0.7  # a finding stays until it falls below this part of its threshold
+OVERTAKE_FACTOR = 1.2  # another finding becomes the cause once it is this much larger
+
+# Telling idle time apart.
+HOST_CODE_NS = 1_000_000  # the host gave the device nothing for this long: more than a launch takes
+QUEUED_GAP_NS = 200_000  # queued work that waits longer is held up by something the trace lacks
+BULK_COPY_BYTES = 256 * 1024
+LAUNCHES_AFTER_SYNC = 4  # gaps before this many launches are a synchronisation's direct cost
+FREQUENT_SYNCS_PER_STEP = 8
+FREQUENT_SYNC_GAP_SHARE = 0.15  # of the time in short gaps
+COPY_SAMPLE_REACH_NS = 250_000  # a stack sample further than this from a copy shows another line
+
+# A busy but inefficient device.
+TENSOR_CORE_SAVING = 0.8  # of fp32 matrix time
+FUSION_SAVING = 0.6  # of the time in kernels that only stream memory
+STREAMING_KERNEL_NS = 15_000  # shorter kernels are bound by latency, not by bandwidth
+ALMOST_NO_MATRIX_SHARE = 0.05  # of compute time
+LITTLE_MATRIX_SHARE = 0.25  # of compute time
+STREAMING_SHARE = 0.7  # of compute time
+DRAM_SATURATED = 0.7  # this and the next four are activity while kernels run
+DRAM_QUIET = 0.3
+FP32_BUSY = 0.4
+TENSOR_QUIET = 0.08
+SM_QUIET = 0.15
+FAULT_CLOCK_RATIO = 0.9  # for thermal and hardware slowdowns
+POLICY_CLOCK_RATIO = 0.45  # healthy work sits at the power cap, well below the top clock
+
+# Trusting a trace.
+LOST_KERNEL_SHARE = 0.05  # of launches
+FEWEST_EVENTS = 20  # kernels or operators, in a trace that the agent did not record
+STUB_STEP_SHARE = 0.05  # of the longest step
+RUN_AHEAD_FACTOR = 1.5  # a device this far behind means that host steps timed only the launching
+
+# Joining windows, timers and counters.
+SAME_PACE_FACTOR = 1.15  # windows whose step times are this close are pooled
+STALE_DEVICE_FACTOR = 1.4  # a window whose device work overfills today's step this much is stale
+HOST_GROWTH_FACTOR = 1.3  # host time may exceed a window's figure this much before it is unexplained
+CPU_NOISE_FACTOR = 2.0  # a shared CPU's speed varies this much with no change in the job
+CPU_SPEEDUP_FACTOR = 1.4  # a step this much faster than the window's has shed host code
+UTILIZATION_SLACK = 0.10  # the driver counts short gaps as busy
+DEAD_COUNTER_UTILIZATION = 0.5  # above this, graphics activity near zero is a telemetry fault
+DEAD_COUNTER_ACTIVITY = 0.01
+UNHIDEABLE_SHARE = 0.5  # with the device unseen, a timer counts from this share,
+UNHIDEABLE_STEPS = 2.0  # or when each pause outlasts this many steps
+
+# Memory growth.
+GROWTH_FEWEST_POINTS = 24
+GROWTH_SHORTEST_SECONDS = 60.0
+GROWTH_SEGMENTS = 6
+GROWTH_EVENNESS = 0.25  # each segment's rise, over the mean rise
+GROWTH_SMALLEST_SHARE = 0.005  # of the memory in use
+
+# Comparing.
+SIGNIFICANT_ERRORS = 2.0  # standard errors
+SMALLEST_CHANGE = 0.02
+SMALLEST_KERNEL_CHANGE = 0.005

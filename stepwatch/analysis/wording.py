@@ -1,0 +1,28 @@
+"""Numbers as people read them."""
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if abs(seconds) >= size:
+            return f"{count(seconds / size)} {unit}"
+    return f"{count(seconds * 1e6)} µs" if seconds else "0"
+
+
+def size(size_bytes: float) -> str:
+    for unit, scale in (("GiB", 1024**3), ("MiB", 1024**2), ("KiB", 1024)):
+        if size_bytes >= scale:
+            return f"{count(size_bytes / scale)} {unit}"
+    return f"{size_bytes:.0f} B"
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
+def counted(number: float, noun: str, plural: str | None = None) -> str:
+    text = count(number)
+    return f"{text} {noun if text == '1' else plural or noun + 's'}"
+
+
+def clipped(name: str, width: int) -> str:
+    return name if len(name) <= width else name[: width - 1] + "…"

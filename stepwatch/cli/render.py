@@ -1,0 +1,165 @@
+"""Analyses as text for a terminal."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+
+import msgspec
+
+from stepwatch.analysis.results import Analysis, Change, Comparison, Finding, Row
+from stepwatch.analysis.wording import clipped, counted, duration, size
+
+_TOP_ROWS = 8
+_BAR_WIDTH = 30
+_WIDEST = 120
+_HEADLINES = {
+    "none": "healthy, no cause loses much time",
+    "unknown": "the evidence is too poor to name a cause",
+}
+
+
+def plain(text: object) -> str:
+    """Text that a terminal shows and does not act on. Print it as it is, not as rich markup."""
+    return "".join(character if character.isprintable() else " " for character in str(text))
+
+
+def print_json(value: object) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+
+
+def print_analysis(analysis: Analysis) -> None:
+    headline = _HEADLINES.get(analysis.cause)
+    _line(f"Verdict: {analysis.cause}" + (f" ({headline})" if headline else ""), bold=True)
+    _paragraph(_overview(analysis))
+    print_findings(analysis.findings)
+    _print_notes(analysis.notes)
+    if not analysis.defect:
+        _print_ledger(analysis.ledger)
+    _print_rows("Phase", analysis.phases)
+    _print_rows("Section", analysis.sections)
+    _print_rows("Kernel class", analysis.kernel_classes)
+    _print_rows("Operator (own time)", analysis.operators)
+    _print_rows(
+        "Kernel", [Row(kernel.name, kernel.calls, None, kernel.seconds) for kernel in analysis.kernels]
+    )
+    if memory := analysis.memory:
+        rows = [
+            (row.name, f"{row.calls:,}", size(row.allocated_bytes)) for row in memory.operators[:_TOP_ROWS]
+        ]
+        print_table(("Allocating operator", "Allocations", "Total"), rows)
+        if memory.peak_allocated_bytes:
+            reserved = f", {size(memory.peak_reserved_bytes)} reserved" if memory.peak_reserved_bytes else ""
+            _line(f"Peak memory: {size(memory.peak_allocated_bytes)} allocated{reserved}.")
+
+
+def print_findings(findings: Sequence[Finding]) -> None:
+    for finding in findings:
+        place = f" at {finding.where}" if finding.where else ""
+        function = f" in {finding.site.function}" if finding.site else ""
+        _line("")
+        _line(f"{finding.cause}: {finding.lost_ratio:.0%} of the time lost{place}{function}", bold=True)
+        _paragraph(finding.evidence, "  ")
+        _paragraph(finding.advice, "  ")
+        if finding.max_speedup:
+            _line(f"  Fixing this alone makes steps at most {finding.max_speedup:.2f} times as fast.")
+
+
+def print_comparison(comparison: Comparison) -> None:
+    _paragraph(comparison.summary)
+    if comparison.spread_ratio is not None:
+        _line(f"Spread between steps: {comparison.spread_ratio:.1%}.")
+    _line(f"Verdict: {comparison.before_cause} before, {comparison.after_cause} after.")
+    _print_notes(comparison.notes)
+    _print_changes("Cause", comparison.causes)
+    _print_changes("Kernel", comparison.kernels)
+    _print_changes("Operator", comparison.operators)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """The first column is a name, which is cut to fit. The others are aligned right."""
+    if not rows:
+        return
+    table = [[plain(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    name_width = min(widths[0], max(len(header[0]), 20, _width() - sum(width + 2 for width in widths[1:])))
+    _line("")
+    for number, (name, *cells) in enumerate(table):
+        figures = "".join(cell.rjust(width + 2) for cell, width in zip(cells, widths[1:], strict=True))
+        _line(clipped(name, name_width).ljust(name_width) + figures, bold=number == 0)
+
+
+def optional_duration(seconds: float | None) -> str:
+    return "-" if seconds is None else duration(seconds)
+
+
+def _overview(analysis: Analysis) -> str:
+    parts = [analysis.device_name] if analysis.device_name else []
+    if analysis.steps and analysis.step_seconds:
+        parts.append(f"{counted(analysis.steps, 'step')} of {duration(analysis.step_seconds)}")
+    if analysis.unprofiled_step_seconds:
+        parts.append(f"{duration(analysis.unprofiled_step_seconds)} a step without the profiler")
+    if analysis.kernel_count:
+        parts.append(counted(analysis.kernel_count, "kernel"))
+    if analysis.busy_seconds and analysis.idle_seconds is not None:
+        parts.append(
+            f"busy for {duration(analysis.busy_seconds)}, idle for {duration(analysis.idle_seconds)}"
+        )
+    if analysis.communication_overlap_ratio is not None:
+        parts.append(f"compute overlaps {analysis.communication_overlap_ratio:.0%} of communication")
+    return "; ".join(parts)
+
+
+def _print_ledger(ledger: dict[str, float]) -> None:
+    _line("")
+    _line("Where the time goes", bold=True)
+    for name, share in ledger.items():
+        if round(share, 3):
+            _line(f"{name:<14}{share:>7.1%}  {'█' * round(share * _BAR_WIDTH)}".rstrip())
+
+
+def _print_notes(notes: Sequence[str]) -> None:
+    if notes:
+        _line("")
+    for note in notes:
+        _paragraph(f"Note: {note}")
+
+
+def _print_rows(title: str, rows: Sequence[Row]) -> None:
+    shown = rows[:_TOP_ROWS]
+    columns = {title: [row.name for row in shown], "Calls": [f"{row.calls:,}" for row in shown]}
+    if any(row.cpu_seconds is not None for row in shown):
+        columns["CPU"] = [optional_duration(row.cpu_seconds) for row in shown]
+    if any(row.device_seconds is not None for row in shown):
+        columns["Device"] = [optional_duration(row.device_seconds) for row in shown]
+    print_table(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def _print_changes(title: str, changes: Sequence[Change]) -> None:
+    rows = []
+    for change in changes:
+        moved = change.after_seconds - change.before_seconds
+        name = f"{change.name} ({change.where})" if change.where else change.name
+        sign = "+" if moved > 0 else ""
+        rows.append(
+            (name, duration(change.before_seconds), duration(change.after_seconds), sign + duration(moved))
+        )
+    print_table((title, "Before", "After", "Change"), rows)
+
+
+def _paragraph(text: str, indent: str = "") -> None:
+    for line in textwrap.wrap(plain(text), _width(), initial_indent=indent, subsequent_indent=indent):
+        _line(line)
+
+
+def _line(text: str, bold: bool = False) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    text = plain(text).encode(encoding, "replace").decode(encoding)
+    styled = bold and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    print(f"\x1b[1m{text}\x1b[0m" if styled else text)
+
+
+def _width() -> int:
+    return max(40, min(_WIDEST, shutil.get_terminal_size((_WIDEST, 0)).columns))
