@@ -15,7 +15,7 @@ import stepwatch
 from stepwatch.daemon.devices.backend import Failure, Message
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
-_EXIT_WAIT_SECONDS = 0.2
+EXIT_WAIT_SECONDS = 0.2
 _CRASHED = Failure("crashed", "The sampling process died. Look for driver faults or OOM kills in `dmesg`.")
 
 
@@ -83,7 +83,7 @@ class DriverProcess:
         self._process.kill()
         self._socket.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_WAIT_SECONDS)
+            self._process.wait(EXIT_WAIT_SECONDS)
 
     def has_exited(self) -> bool:
         """A process inside a stuck kernel driver outlives SIGKILL."""

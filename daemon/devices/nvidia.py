@@ -63,6 +63,7 @@ class NvidiaBackend:
 
     def _scan(self) -> None:
         previous, self._readers = self._readers, {}
+        complete = True
         for index in range(self._card_count()):
             try:
                 card = self._find_card(index)
@@ -70,8 +71,13 @@ class NvidiaBackend:
                     self._adopt(found, previous)
             except ReadError:
                 self._tally.errors += 1
-        for reader in previous.values():
-            reader.close()
+                complete = False
+        listed = set(self._readers)
+        for uuid, reader in previous.items():
+            if complete or (reader.found.identity.parent_uuid or uuid) in listed:
+                reader.close()
+            else:  # a hiccup in the listing is no proof that a card is gone: its own reads will tell
+                self._readers[uuid] = reader
 
     def _adopt(self, found: Found, previous: dict[str, DeviceReader]) -> None:
         uuid = found.identity.uuid

@@ -58,7 +58,7 @@ class DeviceReader:
             values["processes"] = self._processes.read(values["utilization"])
             unsupported += self._processes.unsupported()
         if self._tally.errors > errors and self._tally.answers == answers:
-            raise DeviceLost("every call failed")
+            self._require_an_answer()
         identity = self.found.identity
         if identity.kind == "gpu" and identity.xids is None:
             unsupported.append("xids")
@@ -66,3 +66,12 @@ class DeviceReader:
 
     def close(self) -> None:
         self._activity.close()
+
+    def _require_an_answer(self) -> None:
+        """The few calls that were due all failed. Try the others before giving the device up."""
+        answers = self._tally.answers
+        for _, polled in self._probes:
+            polled.expire()
+            polled.get()
+        if self._tally.answers == answers:
+            raise DeviceLost("every call failed")

@@ -65,6 +65,9 @@ class Polled(Generic[T]):
         self._value: T | None = None
         self._skips = 0
 
+    def expire(self) -> None:
+        self._skips = 0
+
     def get(self) -> T | None:
         """Call once in each sweep. Only `DeviceLost` passes through."""
         if self._skips:

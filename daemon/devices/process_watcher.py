@@ -56,9 +56,9 @@ class ProcessWatcher:
 
     def sample(self, pids: Collection[int]) -> dict[int, ProcessUsage]:
         """Leaves out processes that are gone or hidden, and forgets those that are not asked for."""
-        if not pids and not self._accounts:
-            return {}
-        children = self._children_by_parent()
+        if not pids:
+            self._parents = {}  # while nobody looks, pids get reused unnoticed
+        children = self._children_by_parent() if pids else {}
         read = (self._read_family(pid, children) for pid in pids)
         families = {next(iter(family)): family for family in read if family}
         self._accounts = {root: self._accounts.get(root) or _CpuAccount() for root in families}

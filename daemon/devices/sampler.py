@@ -5,13 +5,14 @@ import time
 
 from stepwatch.daemon.devices.backend import BACKENDS
 from stepwatch.daemon.devices.cpu import CpuDevice
+from stepwatch.daemon.devices.driver_process import EXIT_WAIT_SECONDS
 from stepwatch.daemon.devices.supervisor import Supervisor
 from stepwatch.readings import Sweep
 
 
 class Sampler:
     def __init__(self, interval: float, deadline: float = 5.0) -> None:
-        self._deadline = deadline
+        self._patience = max(deadline - EXIT_WAIT_SECONDS, deadline / 2)  # leaves time to end a stuck child
         self._drivers = [Supervisor(name, interval, deadline) for name in BACKENDS]
         self._cpu = CpuDevice()
         self._sampling = threading.Lock()
@@ -51,5 +52,5 @@ class Sampler:
         self._first = False
         for driver in self._drivers:
             driver.ask()
-        until = time.monotonic() + self._deadline
+        until = time.monotonic() + self._patience
         return [driver.collect(until) for driver in self._drivers]

@@ -109,7 +109,9 @@ class Supervisor:
         self.stop()
         self._failure = failure
         if self._is_absent():
-            self._retry_at = time.monotonic() + _ABSENT_RECHECK_SECONDS
+            # After other failures, a missing library may be a driver in the middle of its reinstallation.
+            wait = _LONGEST_BACKOFF if self._errors else _ABSENT_RECHECK_SECONDS
+            self._retry_at = time.monotonic() + wait
             return
         self._errors += 1
         self._retry_at = time.monotonic() + self._backoff * min(self._interval, 1.0)
