@@ -1,31 +1,20 @@
 """The daemon's end of one child process that holds a driver."""
 
 import contextlib
-import os
 import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import msgspec
 import psutil
 
-import stepwatch
+from stepwatch.daemon.children import child_environment
 from stepwatch.daemon.devices.backend import Failure, Message
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 EXIT_WAIT_SECONDS = 0.2
 _CRASHED = Failure("crashed", "The sampling process died. Look for driver faults or OOM kills in `dmesg`.")
-
-
-def _environment() -> dict[str, str]:
-    """Lets a child that starts in `/` import the same Stepwatch as this process."""
-    paths = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-    root = Path(stepwatch.__file__).absolute().parents[1]
-    if root.name not in ("site-packages", "dist-packages"):  # these must stay behind the standard library
-        paths.insert(0, str(root))
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "PYTHONSAFEPATH": "1"}
 
 
 class DriverProcess:
@@ -40,7 +29,7 @@ class DriverProcess:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env=_environment(),
+                env=child_environment(),
                 start_new_session=True,
             )
             on_error.pop_all()

@@ -12,7 +12,8 @@ from collections.abc import Callable
 
 from stepwatch.agent import wire
 from stepwatch.agent.identity import identity
-from stepwatch.agent.windows import Request, Result, Windows
+from stepwatch.agent.windows import Result, Windows
+from stepwatch.agent.wire import Request
 
 RECONNECT_SECONDS = 2.0
 SEND_TIMEOUT_SECONDS = 60.0

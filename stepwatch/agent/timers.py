@@ -6,9 +6,8 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from stepwatch.agent.stacks import Site, calling_site
-from stepwatch.agent.wire import MAX_SECTIONS, STEP_BUCKETS, Message
+from stepwatch.agent.wire import MAX_SECTIONS, STEP_BUCKETS, TIMERS, Message
 
-KINDS = ("input", "gc", "checkpoint", "compile")
 WARM_UP_STEPS = 3
 # Walking the stack costs microseconds, so only long waits get a line, and at most once a second.
 _BLAME_ABOVE_NS = 500_000
@@ -71,8 +70,8 @@ class Timers:
         self.usual_micro_batches = 1
         self.claimed_ns = 0  # by any timer, so that nested ones count once
         self.paused_ns = 0
-        self._spent_ns = dict.fromkeys(KINDS, 0)
-        self._blame = {kind: Blame() for kind in KINDS}
+        self._spent_ns = dict.fromkeys(TIMERS, 0)
+        self._blame = {kind: Blame() for kind in TIMERS}
         self._buckets = [0] * (len(_BUCKETS_NS) + 1)
         self._bucketed_ns = 0
         self._between_steps_ns = 0
@@ -206,7 +205,7 @@ class Timers:
         waited = input_ns
         stalled: tuple[int, ...] = t[6:]
         if stalls:
-            added = [value for kind in KINDS[1:] for value in stalls.get(kind, (0, 0))]
+            added = [value for kind in TIMERS[1:] for value in stalls.get(kind, (0, 0))]
             stalled = tuple(map(int.__add__, stalled, added))
             waited += sum(added[::2])
         if validated:
@@ -246,7 +245,7 @@ class Timers:
     def describe(self, totals: Totals) -> Message:
         described: Message = dict(zip(("steps", "micro_batches", "samples"), totals, strict=False))
         described["seconds"] = totals.nanoseconds / 1e9
-        for kind, nanoseconds, calls in zip(KINDS, totals[4::2], totals[5::2], strict=True):
+        for kind, nanoseconds, calls in zip(TIMERS, totals[4::2], totals[5::2], strict=True):
             if calls:
                 timer = described[kind] = {"seconds": nanoseconds / 1e9, "calls": calls}
                 if (site := self._blame[kind].site) is not None:

@@ -15,7 +15,7 @@ from stepwatch.agent.profiler import TorchProfiler
 from stepwatch.agent.ranges import Ranges, before_each_forward
 from stepwatch.agent.stacks import StackSampler
 from stepwatch.agent.timers import Timers
-from stepwatch.agent.wire import Message
+from stepwatch.agent.wire import Message, Request
 from stepwatch.agent.wrapping import raised_by_job
 
 # CUPTI needs work of the job's own between a detach and the next start.
@@ -26,21 +26,6 @@ MEMORY_GROWTH_LIMIT_BYTES = 1 << 30
 HANDOVER_SECONDS = 30.0
 
 now_ns = time.perf_counter_ns
-
-
-class Request(NamedTuple):
-    """Open one window at the next step for which `(step - offset) % every == 0`."""
-
-    reason: str = "demand"
-    every: int = 1
-    offset: int = 0
-    units: int = 3
-    seconds: float = 3.0
-    gap_seconds: float = 1.0
-    operators: bool = False
-    shapes: bool = False
-    memory: bool = False
-    max_trace_bytes: int = 256 << 20
 
 
 class Result(NamedTuple):
@@ -272,6 +257,7 @@ class Windows:
             self._growth_bytes = max(0, self._growth_bytes + _resident_bytes() - window.resident_bytes)
         return trace, {
             "units": units,
+            "operators": window.head["operators"],
             "start_seconds": window.start_ns / 1e9,
             "stop_seconds": stop_ns / 1e9,
             "slowdown_seconds": slowdown_ns / 1e9,

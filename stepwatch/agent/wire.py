@@ -10,18 +10,34 @@ import json
 import os
 import socket
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 VERSION = 1
 HEADER = struct.Struct("!I")
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_RECORD_BYTES = 16 * 1024 * 1024
 MAX_SECTIONS = 32
+TIMERS = ("input", "gc", "checkpoint", "compile")
 SYSTEM_SOCKET = "/run/stepwatch/stepwatch.sock"
 # Upper bounds, in seconds, of a report's step-time buckets. One more bucket holds the rest.
 STEP_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 
 Message = dict[str, Any]
+
+
+class Request(NamedTuple):
+    """Open one window at the next step for which `(step - offset) % every == 0`."""
+
+    reason: str = "demand"
+    every: int = 1
+    offset: int = 0
+    units: int = 3
+    seconds: float = 3.0
+    gap_seconds: float = 1.0
+    operators: bool = False
+    shapes: bool = False
+    memory: bool = False
+    max_trace_bytes: int = 256 << 20
 
 
 def user_socket() -> str:

@@ -9,7 +9,7 @@ from stepwatch import __version__
 from stepwatch.cli.errors import UserError
 
 # A command's module has its name and a function `command`.
-COMMANDS = ("analyze", "compare")
+COMMANDS = ("demo", "serve", "run", "status", "profile", "analyze", "compare", "doctor", "install-agent")
 
 
 def main() -> None:

@@ -51,4 +51,5 @@ if sys.version_info >= (3, 10):  # noqa: UP036
         _start_agent()
     except Exception as error:
         sys.stderr.write("stepwatch: the agent did not start: %r\n" % (error,))  # noqa: UP031
-_run_hidden_sitecustomize()
+if __name__ == "sitecustomize":  # and not run by a .pth file
+    _run_hidden_sitecustomize()

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-gpu docs
+
+demo: $(VENV)/.installed
+	$(BIN)/stepwatch demo
+
+test: $(VENV)/.installed
+	sh scripts/install-test-tools.sh
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Uses the CUDA torch that $(PYTHON) already has, and adds what is missing beside it.
+test-gpu:
+	sh scripts/test-gpu.sh $(PYTHON) $(ARGS)
+
+docs: $(VENV)/.installed
+	$(BIN)/python -m stepwatch.exporters.reference > docs/metrics.md
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

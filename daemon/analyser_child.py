@@ -1,0 +1,49 @@
+"""The analyser process: `FOLDER MEMORY_BYTES`. It prints the analysis, or exits with why not."""
+
+import contextlib
+import gzip
+import os
+import resource
+import sys
+from pathlib import Path
+
+import msgspec
+
+from stepwatch.analysis.analyze import analyze_file
+from stepwatch.analysis.embed import embed_record
+from stepwatch.analysis.errors import TraceError
+from stepwatch.analysis.evidence import WindowRecord
+from stepwatch.daemon.analyser import CONTEXT, PACKED_TRACE, RAW_TRACE, RECORD, Context
+
+ROWS_KEPT = 100
+
+
+def main(folder: Path) -> None:
+    context = msgspec.json.decode((folder / CONTEXT).read_bytes(), type=Context)
+    record = msgspec.json.decode((folder / RECORD).read_bytes(), type=WindowRecord)
+    facts = msgspec.structs.replace(record.facts, idle_cores=context.idle_cores)
+    record = msgspec.structs.replace(record, facts=facts, counters=context.counters)
+    size = _pack(embed_record((folder / RAW_TRACE).read_bytes(), record), folder / PACKED_TRACE)
+    analysis = analyze_file(folder / PACKED_TRACE, max_bytes=size)
+    kept = {"kernels": analysis.kernels[:ROWS_KEPT], "operators": analysis.operators[:ROWS_KEPT]}
+    sys.stdout.buffer.write(msgspec.json.encode(msgspec.structs.replace(analysis, **kept)))
+
+
+def _pack(trace: bytes, path: Path) -> int:
+    with path.open("wb") as file:
+        file.write(gzip.compress(trace, compresslevel=3))
+        file.flush()
+        os.fsync(file.fileno())
+    return len(trace)
+
+
+if __name__ == "__main__":
+    os.nice(10)
+    with contextlib.suppress(ValueError, OSError):  # macOS has no such limit
+        resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]), int(sys.argv[2])))
+    try:
+        main(Path(sys.argv[1]))
+    except MemoryError:
+        sys.exit("the analysis needed more than analysis_memory")
+    except (TraceError, msgspec.MsgspecError, OSError) as error:
+        sys.exit(str(error).replace(sys.argv[1] + os.sep, ""))

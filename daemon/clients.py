@@ -1,0 +1,163 @@
+"""Serves one client of the socket: an agent for its whole life, or one question from a command."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+
+from stepwatch.agent import wire
+from stepwatch.daemon import messages
+from stepwatch.daemon.intake import Intake
+from stepwatch.daemon.settings import Settings
+from stepwatch.daemon.store import Store, StoredWindow
+from stepwatch.daemon.tenants import Peer, Tenant, peer_of
+from stepwatch.daemon.trainer import Demand, Trainer
+from stepwatch.daemon.workloads import Refused, Workloads
+from stepwatch.exporters.status import status_document
+from stepwatch.model import Snapshot
+
+log = logging.getLogger("stepwatch")
+
+GREETING_SECONDS = 10.0
+SPARE_CONNECTIONS = 32  # for a tenant's commands, beside its agents
+MAX_UNSENT_BYTES = 1 << 20
+
+
+class Clients:
+    def __init__(
+        self,
+        workloads: Workloads,
+        intake: Intake,
+        store: Store,
+        settings: Callable[[], Settings],
+        snapshot: Callable[[], Snapshot],
+    ) -> None:
+        self.refusals: Counter[str] = Counter()
+        self._workloads = workloads
+        self._intake = intake
+        self._store = store
+        self._settings = settings
+        self._snapshot = snapshot
+        self._connections: dict[asyncio.StreamWriter, Tenant] = {}
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            peer = peer_of(writer.get_extra_info("socket"))
+            own = sum(tenant == peer.tenant for tenant in self._connections.values())
+            if own >= self._settings().max_workloads + SPARE_CONNECTIONS:
+                raise Refused("too_many_connections", "too many connections")
+            self._connections[writer] = peer.tenant
+            message = await asyncio.wait_for(_read(reader), GREETING_SECONDS)
+            if isinstance(message, messages.Hello):
+                await self._serve_agent(message, peer, reader, writer)
+            else:
+                _write(writer, await self._answer(message, peer.tenant, reader))
+                await asyncio.wait_for(writer.drain(), GREETING_SECONDS)
+        except Refused as refusal:
+            if refusal.reason not in self.refusals:
+                log.info("a client was refused: %s", refusal)
+            self.refusals[refusal.reason] += 1
+            _write(writer, {"type": "error", "reason": refusal.reason, "message": str(refusal)})
+        except (OSError, EOFError, asyncio.TimeoutError, asyncio.CancelledError):
+            pass
+        finally:
+            self._connections.pop(writer, None)
+            writer.close()
+
+    def disconnect_all(self) -> None:
+        for writer in self._connections:
+            writer.transport.abort()
+
+    async def _serve_agent(
+        self, hello: messages.Hello, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        def send(message: wire.Message) -> None:
+            if writer.transport.get_write_buffer_size() < MAX_UNSENT_BYTES:
+                _write(writer, message)
+
+        trainer = self._workloads.admit(hello, peer, send, time.monotonic(), self._settings())
+        try:
+            trainer.steer(time.monotonic(), self._settings())
+            while True:
+                message = await _read(reader)
+                if isinstance(message, messages.Report):
+                    trainer.reported(message, time.monotonic(), self._settings())
+                elif isinstance(message, messages.WindowClosed):
+                    await self._intake.receive(trainer, message, reader)
+                # Buffered messages are read without a pause, so a flood would starve everything else.
+                await asyncio.sleep(0)
+        finally:
+            trainer.ended_at = time.monotonic()
+            if trainer.demand is not None:
+                trainer.demand.answer.cancel()
+
+    async def _answer(
+        self, query: messages.Message | None, tenant: Tenant, reader: asyncio.StreamReader
+    ) -> wire.Message:
+        if isinstance(query, messages.StatusQuery):
+            now = time.monotonic()
+            workloads = tuple(trainer.snapshot(now) for trainer in self._workloads.visible_to(tenant))
+            snapshot = msgspec.structs.replace(self._snapshot(), workloads=workloads)
+            status = status_document(snapshot, with_processes=tenant.sees_all)
+            return {"type": "status", "status": status}
+        if isinstance(query, messages.ProfileQuery):
+            trainer = self._workloads.choose(tenant, query.workload, query.rank)
+            return {"type": "stored_window", "window": await self._profile(trainer, query, reader)}
+        if isinstance(query, messages.WindowQuery):
+            window = await asyncio.to_thread(self._store.get, query.id)
+            if window is None or not tenant.sees(window.tenant):
+                raise Refused("no_window", f"there is no stored window {query.id}")
+            return {"type": "stored_window", "window": window}
+        raise Refused("bad_message", "this daemon does not know that request")
+
+    async def _profile(
+        self, trainer: Trainer, query: messages.ProfileQuery, reader: asyncio.StreamReader
+    ) -> StoredWindow:
+        if obstacle := trainer.obstacle(self._settings()):
+            raise Refused("windows_off", f"{trainer} can open no window: {obstacle}")
+        departure = asyncio.ensure_future(reader.read(1))
+        window = asyncio.ensure_future(self._demand(trainer, query))
+        try:
+            await asyncio.wait(
+                (window, departure), timeout=query.timeout, return_when=asyncio.FIRST_COMPLETED
+            )
+            if not window.done():
+                state = f"it is {trainer.state}, and windows open only at the end of a step"
+                raise Refused("timeout", f"{trainer} gave no window in {query.timeout:g} s; {state}")
+            if window.cancelled():
+                raise Refused("ended", f"{trainer} ended before its window")
+            return window.result()
+        finally:
+            window.cancel()
+            departure.cancel()
+
+    async def _demand(self, trainer: Trainer, query: messages.ProfileQuery) -> StoredWindow:
+        async with trainer.demand_turn:
+            demand = trainer.demand = Demand(query, asyncio.get_running_loop().create_future())
+            if trainer.ended_at is not None:
+                demand.answer.cancel()
+            try:
+                trainer.steer(time.monotonic(), self._settings())
+                return await demand.answer
+            finally:
+                trainer.demand = None
+
+
+async def _read(reader: asyncio.StreamReader) -> messages.Message | None:
+    (length,) = wire.HEADER.unpack(await reader.readexactly(wire.HEADER.size))
+    if length > wire.MAX_MESSAGE_BYTES:
+        raise Refused("too_large", f"a message can have at most {wire.MAX_MESSAGE_BYTES} bytes")
+    try:
+        return messages.decode(await reader.readexactly(length))
+    except ValueError as error:
+        raise Refused("bad_message", f"a bad message: {messages.clean(str(error))}") from None
+
+
+def _write(writer: asyncio.StreamWriter, message: wire.Message) -> None:
+    if not writer.is_closing():
+        with contextlib.suppress(OSError):
+            writer.write(wire.frame(msgspec.json.encode(message)))

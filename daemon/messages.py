@@ -1,0 +1,110 @@
+"""What clients may send, with the bounds that make an untrusted message safe to use."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from stepwatch.agent import wire
+from stepwatch.analysis.evidence import JobFacts, Timers
+from stepwatch.model import Allocator
+
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Seconds = Annotated[float, Meta(ge=0, le=1e10)]
+Word = Annotated[str, Meta(pattern=r"^[a-z_]{1,32}\Z")]
+_BUCKETS = len(wire.STEP_BUCKETS) + 1
+
+
+class Hello(Struct, frozen=True, tag="hello"):
+    version: int
+    name: str
+    rank: Count = 0
+    world_size: Count = 1
+    pid: Count = 0
+
+
+class Report(Struct, frozen=True, tag="report"):
+    """Totals since the process began, so that a lost report loses nothing."""
+
+    steps: Count = 0
+    micro_batches: Count = 0
+    samples: Count = 0
+    timed: Timers = Timers()
+    baseline: Count = 0
+    step_buckets: Annotated[tuple[Count, ...], Meta(min_length=_BUCKETS, max_length=_BUCKETS)] = (
+        0,
+    ) * _BUCKETS
+    step_bucket_seconds: Seconds = 0.0
+    between_steps_seconds: Seconds = 0.0
+    timer_seconds: dict[str, Seconds] = {}
+    sections: Annotated[dict[str, tuple[Seconds, Count]], Meta(max_length=2 * wire.MAX_SECTIONS)] = {}
+    facts: JobFacts = JobFacts()
+    device_uuid: str | None = None
+    allocator: Allocator | None = None
+    idle: bool = False
+    moving: bool = False
+    obstacle: Word | None = None
+    window_open: bool = False
+    always_on_seconds: Seconds = 0.0
+    window_seconds: Seconds = 0.0
+
+
+class WindowClosed(Struct, frozen=True, tag="window"):
+    """Followed by `record_bytes` of JSON and `trace_bytes` of trace."""
+
+    reason: Literal["first", "scheduled", "triggered", "demand"]
+    first_step: Count
+    outcome: Literal["ok", "skipped", "aborted", "too_large", "failed"]
+    detail: str = ""
+    operators: bool = False
+    units: Count = 0
+    start_seconds: Seconds = 0.0
+    stop_seconds: Seconds = 0.0
+    slowdown_seconds: Seconds = 0.0
+    record_bytes: Annotated[int, Meta(ge=0, le=wire.MAX_RECORD_BYTES)] = 0
+    trace_bytes: Count = 0
+
+    @property
+    def cost_seconds(self) -> float:
+        return self.start_seconds + self.stop_seconds + self.slowdown_seconds
+
+
+class StatusQuery(Struct, frozen=True, tag="status"):
+    pass
+
+
+class ProfileQuery(Struct, frozen=True, tag="profile"):
+    workload: str | None = None
+    rank: int | None = None
+    operators: bool = True
+    shapes: bool = False
+    memory: bool = False
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 120.0
+
+
+class WindowQuery(Struct, frozen=True, tag="stored_window"):
+    id: Count
+
+
+Message = Hello | Report | WindowClosed | StatusQuery | ProfileQuery | WindowQuery
+
+
+class _Envelope(Struct):
+    type: str
+
+
+_DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
+_KNOWN = {kind.__struct_config__.tag for kind in Message.__args__}
+
+
+def decode(body: bytes) -> Message | None:
+    """None for a type that only a later release knows. Raises ValueError for a bad message."""
+    try:
+        return _DECODER.decode(body) if msgspec.json.decode(body, type=_Envelope).type in _KNOWN else None
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
+def clean(text: str, limit: int = 100) -> str:
+    """A client's text, fit for a label or a log line."""
+    return "".join(character if character.isprintable() else "?" for character in text[:limit])

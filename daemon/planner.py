@@ -1,0 +1,129 @@
+"""Sizes and spaces one process's windows so that its overhead stays within the budget."""
+
+import math
+import zlib
+
+from stepwatch.agent.wire import Request
+from stepwatch.daemon.messages import ProfileQuery, WindowClosed
+from stepwatch.daemon.settings import Settings
+
+FIRST_WINDOW_SECONDS = 5.0
+SCHEDULED_SHARE = 0.75  # of the budget; the rest is kept for triggered windows
+WANTED_SECONDS = 0.2  # of steps after the warm-up, for enough stack samples
+MIN_UNITS, MAX_UNITS = 3, 21
+# On an accelerator, every fourth window adds operators and shapes, at about three times the cost.
+RICH_EVERY = 4
+RICH_COST = 3.0
+UNMEASURED_UNIT_SECONDS = 0.05
+FAILURES_TO_STOP = 3
+
+
+class Planner:
+    def __init__(self, workload: str) -> None:
+        self.triggered = False
+        self.budgeted_seconds = 0.0
+        self._offset = zlib.crc32(workload.encode())
+        self._opened = 0
+        self._since_rich = RICH_EVERY
+        self._failures = 0
+        self._every = 0
+        self._start_seconds = 0.02
+        self._unit_seconds: dict[bool, float] = {}
+
+    @property
+    def keeps_failing(self) -> bool:
+        return self._failures >= FAILURES_TO_STOP
+
+    def closed(self, window: WindowClosed) -> None:
+        if window.reason == "triggered":
+            self.triggered = False
+        if window.reason in ("scheduled", "triggered"):
+            self.budgeted_seconds += window.cost_seconds
+        if window.outcome == "skipped":
+            return
+        # The first start also loads the profiler.
+        if self._opened:
+            self._start_seconds = window.start_seconds
+        self._opened += 1
+        self._since_rich = 0 if window.operators else self._since_rich + 1
+        measured = (window.stop_seconds + window.slowdown_seconds) / max(1, window.units)
+        previous = self._unit_seconds.get(window.operators, measured)
+        self._unit_seconds[window.operators] = (previous + measured) / 2
+
+    def judged(self, outcome: str) -> None:
+        if outcome == "ok":
+            self._failures = 0
+        elif outcome in ("poor", "too_large", "failed"):
+            self._failures += 1
+
+    def on_demand(self, query: ProfileQuery, step_seconds: float | None, settings: Settings) -> Request:
+        return _request("demand", settings, _wanted_units(step_seconds or WANTED_SECONDS))._replace(
+            operators=query.operators, shapes=query.shapes, memory=query.memory
+        )
+
+    def plan(
+        self, settings: Settings, step_seconds: float, *, on_cpu: bool, spare_ratio: float, credit: float
+    ) -> Request | None:
+        """`spare_ratio` is the budget less the always-on cost, and `credit` the seconds still unspent."""
+        wanted = _wanted_units(step_seconds)
+        if not self._opened:
+            every = _nearest_power(min(FIRST_WINDOW_SECONDS, settings.window_interval) / step_seconds)
+            return _request("first", settings, wanted)._replace(every=every)
+        if spare_ratio <= 0:
+            return None
+
+        mean_unit = self._unit_cost(on_cpu)
+        if not on_cpu:
+            mean_unit += (self._unit_cost(True) - mean_unit) / RICH_EVERY
+        allowance = SCHEDULED_SHARE * spare_ratio
+        affordable = (allowance * settings.window_interval - self._start_seconds) / mean_unit
+        units = int(max(MIN_UNITS, min(wanted, affordable)))
+        if credit < self._start_seconds + units * self._unit_cost(on_cpu):
+            return None
+        if self.triggered:
+            # Soon, but still on a step that the job's other ranks would choose too.
+            every = _nearest_power(min(FIRST_WINDOW_SECONDS, settings.window_interval) / step_seconds)
+            return _request("triggered", settings, units)._replace(every=every, offset=self._offset % every)
+
+        least = (self._start_seconds + units * mean_unit) / allowance / step_seconds
+        every = self._period(settings.window_interval / step_seconds, least)
+        rich = self._since_rich >= RICH_EVERY - 1 and credit >= self._start_seconds + units * self._unit_cost(
+            True
+        )
+        return _request("scheduled", settings, units)._replace(
+            every=every, offset=self._offset % every, operators=rich, shapes=rich
+        )
+
+    def _unit_cost(self, operators: bool) -> float:
+        if operators in self._unit_seconds:
+            return max(1e-6, self._unit_seconds[operators])
+        other = self._unit_seconds.get(not operators, UNMEASURED_UNIT_SECONDS)
+        return max(1e-6, other * RICH_COST if operators else other)
+
+    def _period(self, wanted_steps: float, least_steps: float) -> int:
+        """A power of two: ranks that choose different ones still meet at the larger."""
+        if least_steps > wanted_steps:
+            fits = least_steps <= self._every <= 3 * least_steps
+        else:
+            fits = max(least_steps, wanted_steps / 1.8) <= self._every <= wanted_steps * 1.8
+        if not fits:
+            self._every = max(_nearest_power(wanted_steps), 1 << math.ceil(math.log2(max(1, least_steps))))
+        return self._every
+
+
+def _request(reason: str, settings: Settings, units: int) -> Request:
+    return Request(
+        reason=reason,
+        units=units,
+        seconds=settings.window_length,
+        gap_seconds=min(1.0, settings.window_interval / 2),
+        max_trace_bytes=settings.max_trace_size,
+    )
+
+
+def _wanted_units(step_seconds: float) -> int:
+    return max(MIN_UNITS, min(MAX_UNITS, 1 + math.ceil(WANTED_SECONDS / step_seconds)))
+
+
+def _nearest_power(steps: float) -> int:
+    return 1 << round(math.log2(max(1, steps)))

@@ -1,0 +1,61 @@
+"""The latest readings of devices, host and processes, and a log line whenever one changes state."""
+
+import logging
+import os
+import time
+from collections.abc import Collection
+
+from stepwatch.daemon.devices.host import HostSampler
+from stepwatch.daemon.devices.process_watcher import ProcessWatcher
+from stepwatch.daemon.devices.sampler import Sampler
+from stepwatch.daemon.owners import holders_of
+from stepwatch.model import Holder
+from stepwatch.readings import Host, ProcessUsage, Source, Sweep
+
+log = logging.getLogger("stepwatch")
+
+
+class Sampling:
+    """The `sample_` methods block, so they run on worker threads, each on one at a time."""
+
+    def __init__(self, interval: float) -> None:
+        self.sweep = Sweep()
+        self.holders: tuple[Holder, ...] = ()
+        self.host: Host | None = None
+        self.host_source = Source("host", up=False, reason="starting")
+        self.usage: dict[int, ProcessUsage] = {}
+        self._sampler = Sampler(interval)
+        self._host = HostSampler()
+        self._processes = ProcessWatcher()
+        self._states: dict[str, str] = {}
+
+    def sample_devices(self) -> None:
+        sweep = self._sampler.sample()
+        self.sweep, self.holders = sweep, holders_of(sweep.devices)
+        for source in sweep.sources:
+            self._note(
+                f"source {source.name}", "up" if source.up else f"down ({source.reason}). {source.remedy}"
+            )
+        for device in sweep.devices:
+            self._note(f"device {device.uuid} ({device.model})", "up" if device.up else "down")
+
+    def sample_host(self, pids: Collection[int]) -> None:
+        errors = self.host_source.errors
+        try:
+            self.host = self._host.sample()
+            self.usage = self._processes.sample([*pids, os.getpid()])
+        except OSError as error:
+            self.host, self.usage = None, {}
+            self.host_source = Source("host", up=False, reason="error", errors=errors + 1)
+            self._note("source host", f"down ({error})")
+        else:
+            self.host_source = Source("host", up=True, errors=errors, sampled_at=time.monotonic())
+            self._note("source host", "up")
+
+    def close(self) -> None:
+        self._sampler.close()
+
+    def _note(self, subject: str, state: str) -> None:
+        if self._states.get(subject) != state:
+            self._states[subject] = state
+            log.log(logging.INFO if state == "up" else logging.WARNING, "%s is %s", subject, state)

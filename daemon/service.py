@@ -1,0 +1,140 @@
+"""Puts the daemon together. All its state lives on one event loop; other threads see only snapshots."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import os
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from stepwatch import __version__
+from stepwatch.daemon.clients import Clients
+from stepwatch.daemon.intake import Intake
+from stepwatch.daemon.listener import bind_socket
+from stepwatch.daemon.owners import in_host_pid_namespace
+from stepwatch.daemon.sampling import Sampling
+from stepwatch.daemon.schedule import Schedule
+from stepwatch.daemon.settings import FIELDS, Settings
+from stepwatch.daemon.store import Store
+from stepwatch.daemon.toml_file import SettingsError
+from stepwatch.daemon.web import WebServer
+from stepwatch.daemon.workloads import Workloads
+from stepwatch.model import Health, Snapshot
+
+log = logging.getLogger("stepwatch")
+
+HOST_SAMPLES_APART = 5
+RETENTION_SECONDS = 600.0
+
+
+class Daemon:
+    def __init__(self, load_settings: Callable[[], Settings]) -> None:
+        self._load_settings = load_settings
+        self.settings = load_settings()
+        self._started_at = time.time()
+        self._errors = Counter({"analyser": 0, "store": 0, "scheduler": 0})
+        self._workloads = Workloads(pids_match_drivers=in_host_pid_namespace())
+
+    async def run(self) -> None:
+        """Until SIGTERM or SIGINT. Raises SettingsError or StoreError if it cannot start."""
+        stopped, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stopped.set)
+        loop.add_signal_handler(signal.SIGHUP, self._reload)
+
+        async with contextlib.AsyncExitStack() as cleanup:
+            listener = cleanup.enter_context(bind_socket(self.settings.socket))
+            cleanup.callback(self.settings.socket.unlink, missing_ok=True)
+            store = cleanup.enter_context(contextlib.closing(Store(self.settings.state_dir)))
+            web = cleanup.enter_context(WebServer(self.settings.listen, lambda: self.snapshot))
+            self._intake = Intake(store, lambda: self.settings, self._errors)
+            cleanup.push_async_callback(self._intake.close)
+            self._clients = Clients(
+                self._workloads, self._intake, store, lambda: self.settings, lambda: self.snapshot
+            )
+            cleanup.callback(self._clients.disconnect_all)
+            self._sampling = cleanup.enter_context(
+                contextlib.closing(Sampling(self.settings.sample_interval))
+            )
+            self._schedule = cleanup.enter_context(contextlib.closing(Schedule(self._errors)))
+
+            # Ready means that the first scrape already shows the devices.
+            first = asyncio.gather(self._sample_host(), self._sample_devices())
+            await asyncio.wait((first, asyncio.ensure_future(stopped.wait())), return_when="FIRST_COMPLETED")
+            if stopped.is_set():
+                first.cancel()
+                return
+            first.result()
+            self._publish()
+            self._plan_jobs()
+            server = await asyncio.start_unix_server(self._clients.serve, sock=listener, backlog=1024)
+            cleanup.callback(server.close)
+            web.start()
+            cleanup.callback(web.shutdown)
+            log.info("ready: metrics at %s/metrics, socket at %s", web.url, self.settings.socket)
+            await stopped.wait()
+        log.info("stopped")
+
+    def _plan_jobs(self) -> None:
+        settings = self.settings
+        self._schedule.every(settings.sample_interval, self._sample_devices)
+        self._schedule.every(settings.sample_interval * HOST_SAMPLES_APART, self._sample_host)
+        self._schedule.every(min(1.0, settings.sample_interval), self._steer_windows)
+        self._schedule.every(
+            min(RETENTION_SECONDS, settings.trace_retention), self._intake.enforce_quota, now=True
+        )
+
+    def _reload(self) -> None:
+        try:
+            loaded = self._load_settings()
+        except SettingsError as error:
+            log.error("not reloaded, so the settings stay as they were: %s", error)
+            return
+        changed = [name for name in FIELDS if getattr(loaded, name) != getattr(self.settings, name)]
+        fixed = [name for name in changed if FIELDS[name].metadata["restart"]]
+        if fixed:
+            log.warning("a change of %s needs a restart", ", ".join(fixed))
+        live = {name: getattr(loaded, name) for name in changed if name not in fixed}
+        self.settings = dataclasses.replace(self.settings, **live)
+        self._plan_jobs()
+        log.info("reloaded: %s changed", ", ".join(live) or "nothing")
+
+    async def _sample_devices(self) -> None:
+        await asyncio.to_thread(self._sampling.sample_devices)
+        self._workloads.advance(self._sampling.sweep.devices, time.monotonic(), self.settings)
+        self._publish()
+
+    async def _sample_host(self) -> None:
+        running = [trainer for trainer in self._workloads.trainers if trainer.ended_at is None]
+        await asyncio.to_thread(self._sampling.sample_host, [t.peer.pid for t in running if t.peer.pid])
+        for trainer in running:
+            trainer.usage = self._sampling.usage.get(trainer.peer.pid or 0, trainer.usage)
+
+    async def _steer_windows(self) -> None:
+        for trainer in self._workloads.trainers:
+            trainer.steer(time.monotonic(), self.settings)
+
+    def _publish(self) -> None:
+        now, sampling = time.monotonic(), self._sampling
+        self.snapshot = Snapshot(
+            taken_at=now,
+            health=Health(
+                version=__version__,
+                started_at=self._started_at,
+                overhead_budget=self.settings.overhead_budget,
+                usage=sampling.usage.get(os.getpid()),
+                errors=dict(self._errors),
+                refusals=dict(self._clients.refusals),
+                stored_trace_bytes=self._intake.stored_bytes,
+            ),
+            devices=sampling.sweep.devices,
+            sources=(*sampling.sweep.sources, sampling.host_source),
+            holders=sampling.holders,
+            host=sampling.host,
+            workloads=tuple(trainer.snapshot(now) for trainer in self._workloads.trainers),
+            hide_lines=self.settings.hide_lines,
+            top_kernels=self.settings.top_kernels,
+        )

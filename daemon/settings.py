@@ -1,0 +1,132 @@
+"""The daemon's settings. Each is a flag, a `STEPWATCH_*` variable and a TOML key, which win in that order."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stepwatch.agent import wire
+from stepwatch.daemon import values
+from stepwatch.daemon.toml_file import SettingsError, read_toml
+
+T = TypeVar("T")
+
+PREFIX = "STEPWATCH_"
+# Variables of the agent, the commands and the tests, which a daemon's environment may hold too.
+_OTHER_VARIABLES = ("config", "name", "disable", "corpus")
+# Kubernetes sets these in every pod of a namespace that has a Service named stepwatch.
+_SERVICE_VARIABLE = re.compile(r".*_(SERVICE_(HOST|PORT\w*)|PORT_\d+_\w+)=.*|.*_PORT=(tcp|udp)://.*")
+
+
+def _setting(parse: Callable[[object], T], default: str, text: str, *, restart: bool = False) -> T:
+    metadata = {"parse": parse, "default": default, "help": text, "restart": restart}
+    return field(metadata=metadata)  # type: ignore[no-any-return]
+
+
+def _default_socket() -> str:
+    return wire.SYSTEM_SOCKET if os.geteuid() == 0 else wire.user_socket()
+
+
+def _default_state_dir() -> str:
+    if os.geteuid() == 0:
+        return "/var/lib/stepwatch"
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "stepwatch")
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: tuple[str, int] = _setting(values.address, "127.0.0.1:10147", "HTTP address.", restart=True)
+    socket: Path = _setting(
+        values.socket_path, _default_socket(), "Socket for agents and commands.", restart=True
+    )
+    state_dir: Path = _setting(values.path, _default_state_dir(), "Where windows are stored.", restart=True)
+    sample_interval: float = _setting(values.duration("50ms", "1m"), "1s", "Time between device readings.")
+    window_interval: float = _setting(
+        values.duration("100ms"), "10m", "Time between scheduled windows, if the budget allows."
+    )
+    overhead_budget: float = _setting(values.ratio, "0.001", "Share of a job's time that Stepwatch may use.")
+    timers_only: bool = _setting(values.boolean, "false", "Open no windows at all.")
+    window_length: float = _setting(
+        values.duration("100ms", "1m"), "3s", "A window closes at the first chance after this long."
+    )
+    verdict_span: float = _setting(
+        values.duration("1s", "15m"), "1m", "How much of a job's recent past counts as its present."
+    )
+    stall_after: float = _setting(
+        values.duration("1s"), "5m", "The shortest time with no progress that counts as a stall."
+    )
+    keep_ended: float = _setting(values.duration("0s"), "2m", "How long an ended workload keeps its series.")
+    max_workloads: int = _setting(
+        values.count(1, 4096), "256", "Most training processes watched at once; a tenant gets half."
+    )
+    max_trace_size: int = _setting(values.size("1kB"), "256MiB", "A larger trace is refused.")
+    trace_quota: int = _setting(values.size("0B"), "2GiB", "Disk space for stored traces.")
+    trace_retention: float = _setting(values.duration("1s"), "7d", "How long traces are kept.")
+    history_retention: float = _setting(values.duration("1s"), "30d", "How long window summaries are kept.")
+    analysis_timeout: float = _setting(values.duration("1ms", "1h"), "2m", "Time limit of one analysis.")
+    analysis_memory: int = _setting(values.size("16MiB"), "4GiB", "Memory limit of one analysis.")
+    hide_lines: bool = _setting(values.boolean, "false", "Keep the blamed file and line out of /metrics.")
+    top_kernels: int = _setting(values.count(0, 20), "0", "How many of a window's kernels /metrics names.")
+
+
+FIELDS = {setting.name: setting for setting in fields(Settings)}
+
+
+def load(flags: Mapping[str, object], environment: Mapping[str, str], config: Path | None = None) -> Settings:
+    """`flags` has only the settings that were given."""
+    given: dict[str, tuple[object, str]] = {
+        name: (setting.metadata["default"], f"the default {name}") for name, setting in FIELDS.items()
+    }
+    if config is None and environment.get(f"{PREFIX}CONFIG"):
+        config = Path(environment[f"{PREFIX}CONFIG"])
+    if config is not None:
+        given |= _from_file(config)
+    given |= _from_environment(environment)
+    given |= {name: (value, flag_of(name)) for name, value in flags.items()}
+    return Settings(**{name: _parse(name, value, origin) for name, (value, origin) in given.items()})
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(valid), n=1, cutoff=0)[0]
+
+
+def _from_file(path: Path) -> dict[str, tuple[object, str]]:
+    found: dict[str, tuple[object, str]] = {}
+    for key, value in read_toml(path).items():
+        name = key.replace("-", "_")
+        if isinstance(value, dict):
+            raise SettingsError(f"{path}: unknown table [{key}]; settings go at the top level")
+        if name not in FIELDS:
+            raise SettingsError(f"{path}: unknown key {key}; the nearest is {nearest(name.lower(), FIELDS)}")
+        if name in found:
+            raise SettingsError(f"{path}: {name} is set twice")
+        found[name] = value, f"{path}: {key}"
+    return found
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[object, str]]:
+    found: dict[str, tuple[object, str]] = {}
+    for variable, value in environment.items():
+        name = variable.removeprefix(PREFIX).lower()
+        if not variable.startswith(PREFIX) or name in _OTHER_VARIABLES or not value:
+            continue
+        if name in FIELDS:
+            found[name] = value, variable
+        elif not _SERVICE_VARIABLE.fullmatch(f"{variable}={value}"):
+            closest = nearest(name, [*FIELDS, *_OTHER_VARIABLES]).upper()
+            raise SettingsError(f"unknown variable {variable}; the nearest is {PREFIX}{closest}")
+    return found
+
+
+def _parse(name: str, value: object, origin: str) -> Any:
+    try:
+        return FIELDS[name].metadata["parse"](value)
+    except ValueError as error:
+        raise SettingsError(f"{origin} is {value!r}, but {error}") from None

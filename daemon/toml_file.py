@@ -1,0 +1,47 @@
+"""Reads a TOML file as editors really save it."""
+
+import codecs
+import sys
+from pathlib import Path
+from typing import Any
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_BYTES = 1 << 20
+
+
+class SettingsError(Exception):
+    """One line that says which setting is wrong, and what would be right."""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise SettingsError(f"{path}: over 1 MiB, which is too large for a settings file")
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SettingsError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SettingsError(f"{path}: not valid TOML: {error}{_quote_line(text, str(error))}") from None
+
+
+def _quote_line(text: str, error: str) -> str:
+    number = error.rpartition("(at line ")[2].partition(",")[0]
+    lines = text.split("\n")
+    if not number.isdecimal() or int(number) > len(lines):
+        return ""
+    return (
+        f': {lines[int(number) - 1].strip()[:80]!a}; text needs plain quotes, as in window_interval = "10m"'
+    )

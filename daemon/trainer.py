@@ -1,0 +1,307 @@
+"""Everything that the daemon knows about one training process."""
+
+import asyncio
+import logging
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from stepwatch.agent import wire
+from stepwatch.agent.wire import Request
+from stepwatch.analysis.evidence import DeviceCounters, JobFacts, MemoryPoint
+from stepwatch.analysis.live import judge
+from stepwatch.analysis.memory import memory_outlook
+from stepwatch.analysis.results import Analysis, MemoryOutlook, Verdict
+from stepwatch.daemon.history import History, Stretch
+from stepwatch.daemon.messages import Hello, ProfileQuery, Report, WindowClosed, clean
+from stepwatch.daemon.planner import Planner
+from stepwatch.daemon.progress import Progress
+from stepwatch.daemon.settings import Settings
+from stepwatch.daemon.slowdowns import Leftover, Regression
+from stepwatch.daemon.store import StoredWindow
+from stepwatch.daemon.tenants import Peer
+from stepwatch.model import WINDOW_OUTCOMES, StepHistogram, WindowSummary, Workload
+from stepwatch.readings import Device, DeviceProcess, ProcessUsage
+
+log = logging.getLogger("stepwatch")
+
+WINDOWS_IN_VERDICT = 3
+WINDOWS_SHOWN = 100
+MAX_WAITING_ANALYSES = 2
+MEMORY_POINTS = 360
+
+
+def report_seconds(settings: Settings) -> float:
+    """A report costs the job about as much as a hundred steps' timers, so they come at half the rate."""
+    return min(2 * settings.sample_interval, 5.0)
+
+
+@dataclass(frozen=True)
+class Demand:
+    query: ProfileQuery
+    answer: asyncio.Future[StoredWindow]
+
+
+class Trainer:
+    def __init__(
+        self,
+        name: str,
+        owner: str,
+        hello: Hello,
+        peer: Peer,
+        send: Callable[[wire.Message], None],
+        now: float,
+    ) -> None:
+        self.name = name
+        self.owner = owner
+        self.hello = hello
+        self.peer = peer
+        self.report = Report()
+        self.state = "starting"
+        self.ended_at: float | None = None
+        self.demand: Demand | None = None
+        self.demand_turn = asyncio.Lock()
+        self.waiting_analyses = 0
+        self.usage: ProcessUsage | None = None
+        self.device: Device | None = None
+        self.analyses: deque[Analysis] = deque(maxlen=WINDOWS_IN_VERDICT)
+
+        self._send = send
+        self._report_seconds = 0.0
+        self._request: Request | None = None
+        self._planner = Planner(hello.name)
+        self._progress = Progress(now)
+        self._connected_at = self._ticked_at = now
+        self._always_on_at_connection: float | None = None
+        self._windows: deque[WindowSummary] = deque(maxlen=WINDOWS_SHOWN)
+        self._window_counts = Counter(dict.fromkeys(WINDOW_OUTCOMES, 0))
+        self._windows_off: str | None = None
+        self._ledger_seconds: defaultdict[str, float] = defaultdict(float)
+        self._state_seconds: defaultdict[str, float] = defaultdict(float)
+        self._on_device: DeviceProcess | None = None
+        self._memory_points: list[MemoryPoint] = []
+        self._memory_spacing = 0.0
+        self._memory: MemoryOutlook | None = None
+        self._start_baseline(None)
+
+    def __str__(self) -> str:
+        return f"workload {self.name} rank {self.hello.rank}"
+
+    def _start_baseline(self, last: Report | None) -> None:
+        self._history = History(None if last is None else last.timed)
+        self._regression = Regression()
+        self._leftover = Leftover()
+        self._verdict = Verdict()
+        self._recent: Stretch | None = None
+        self._needs_verdict = False
+        self.analyses.clear()
+        self.last_good: Analysis | None = None  # from before any present slowdown
+
+    # What the agent says
+
+    def reported(self, report: Report, now: float, settings: Settings) -> None:
+        if self._always_on_at_connection is None:
+            self._always_on_at_connection = report.always_on_seconds
+            # A job that is still young has no past that would mislead.
+            self._history = History(
+                self.report.timed if report.timed.seconds < settings.verdict_span else None
+            )
+        elif report.baseline != self.report.baseline:
+            log.info("%s has a new optimiser, and a new baseline", self)
+            self._start_baseline(report)
+        self._needs_verdict |= report.timed.steps != self.report.timed.steps
+        self.report = report
+        self._progress.update(report, now, report_seconds(settings))
+        self._history.add(report.timed)
+        self._note_memory(now, settings)
+
+    def window_closed(self, window: WindowClosed) -> None:
+        self._request = None
+        self._planner.closed(window)
+        # A triggered window follows a slowdown that was none of ours.
+        if window.cost_seconds and window.reason != "triggered":
+            self._leftover.window_closed(self._history, self.report.timed.seconds)
+
+    def window_judged(self, summary: WindowSummary, analysis: Analysis | None) -> None:
+        self._planner.judged(summary.outcome)
+        self._windows.append(summary)
+        self._window_counts[summary.outcome] += 1
+        if analysis is not None and summary.outcome == "ok":
+            self.analyses.append(analysis)
+            if self.last_good is None or self._runs_as_usual():
+                self.last_good = analysis
+            self._needs_verdict = True
+
+    def _runs_as_usual(self) -> bool:
+        latest = self._history.last(0)
+        return not self._regression.slow and (latest is None or self._regression.is_usual(latest))
+
+    @property
+    def facts(self) -> JobFacts:
+        return replace(self.report.facts, idle_cores=self.usage.idle_cores if self.usage else None)
+
+    def counters(self, seconds: float) -> DeviceCounters | None:
+        stretch = self._history.last(seconds)
+        return stretch.counters if stretch else None
+
+    def _note_memory(self, now: float, settings: Settings) -> None:
+        allocator, points = self.report.allocator, self._memory_points
+        self._memory_spacing = self._memory_spacing or report_seconds(settings)
+        if allocator is None or (points and now - points[-1].seconds < 0.9 * self._memory_spacing):
+            return
+        points.append(
+            MemoryPoint(now, allocator.allocated_bytes, allocator.reserved_bytes, allocator.peak_bytes)
+        )
+        if len(points) > MEMORY_POINTS:
+            # Up to six hours, then the oldest go.
+            widen = self._memory_spacing < 30
+            points[:] = points[::2] if widen else points[1:]
+            self._memory_spacing *= 2 if widen else 1
+        self._memory = memory_outlook(points, self.device.memory_total_bytes if self.device else None)
+
+    # Each sampling interval
+
+    def observe(self, device: Device | None, on_device: DeviceProcess | None, *, shared: bool) -> None:
+        self.device, self._on_device = device, on_device
+        own_accelerator = device is not None and device.kind != "cpu" and not shared
+        if device and own_accelerator and self.state == "training" and not self.report.window_open:
+            self._history.readings.add(device)
+
+    def advance(self, now: float, settings: Settings, device_share: float) -> None:
+        if self._needs_verdict:
+            self._needs_verdict = False
+            self._judge(settings)
+        if self.state != "ended":
+            self._account((now - self._ticked_at) * device_share)
+        self._ticked_at = now
+        state = "ended" if self.ended_at is not None else self._live_state(now, settings)
+        if state != self.state:
+            log.info("%s is %s", self, "between steps" if state == "working" else state)
+            self.state = state
+
+    def _live_state(self, now: float, settings: Settings) -> str:
+        report = self.report
+        mean_step = report.step_bucket_seconds / max(1, sum(report.step_buckets))
+        usual_gap = 3 * (self._step_seconds or mean_step) + 2 * report_seconds(settings) + 1
+        utilization = self.device.utilization if self.device and self.device.kind != "cpu" else None
+        return self._progress.state(now, usual_gap, settings.stall_after, utilization)
+
+    @property
+    def _step_seconds(self) -> float | None:
+        return self._recent.timers.seconds / self._recent.timers.steps if self._recent else None
+
+    def _judge(self, settings: Settings) -> None:
+        timed_seconds = self.report.timed.seconds
+        self._recent = self._history.last(settings.verdict_span)
+        self._leftover.update(self._history, timed_seconds)
+        if self._regression.update(self._history, timed_seconds, settings.verdict_span):
+            log.info("%s has slowed down", self)
+            self._planner.triggered = True
+        if (present := self._history.present(settings.verdict_span)) is None:
+            return
+        verdict = judge(present.timers, present.counters, self.facts, self.analyses, self._verdict)
+        if verdict.cause != self._verdict.cause:
+            where = verdict.findings[0].where if verdict.findings else None
+            log.info("%s: the cause is %s%s", self, verdict.cause, f", at {clean(where)}" if where else "")
+        self._verdict = verdict
+
+    def _account(self, seconds: float) -> None:
+        self._state_seconds[self.state] += seconds
+        if self.state == "training":
+            for part, share in (self._verdict.ledger or {"unknown": 1.0}).items():
+                self._ledger_seconds[part] += share * seconds
+
+    # Windows
+
+    def obstacle(self, settings: Settings) -> str | None:
+        """Why not even a window on demand can open."""
+        return "timers_only" if settings.timers_only else self.report.obstacle
+
+    def steer(self, now: float, settings: Settings) -> None:
+        """Tell the agent how often to report, and which window to open next."""
+        if self.ended_at is not None:
+            return
+        if self._report_seconds != report_seconds(settings):
+            self._report_seconds = report_seconds(settings)
+            self._send({"type": "settings", "report_seconds": self._report_seconds})
+        off = self.obstacle(settings) or self._reason_to_stop()
+        if off != self._windows_off:
+            log.info("%s: windows are %s", self, f"off ({off})" if off else "on")
+            self._windows_off = off
+        request: Request | None
+        if self.demand is not None and not self.obstacle(settings):
+            request = self._planner.on_demand(self.demand.query, self._step_seconds, settings)
+            if self._request is not None and self._request.reason == "demand":
+                return
+        else:
+            request = None if off else self._plan(now, settings)
+        # A new request while a window is open would be for one more window.
+        if request != self._request and not (request and self.report.window_open):
+            self._request = request
+            self._send({"type": "open_window", **request._asdict()} if request else {"type": "cancel_window"})
+
+    def _reason_to_stop(self) -> str | None:
+        if self._planner.keeps_failing:
+            return "repeated_failures"
+        return "stays_slow" if self._leftover.stays_slow else None
+
+    def _plan(self, now: float, settings: Settings) -> Request | None:
+        if self._step_seconds is None or self.waiting_analyses >= MAX_WAITING_ANALYSES:
+            return None
+        always_on, windows = self._budgeted_cost()
+        elapsed = max(now - self._connected_at, 1e-3)
+        return self._planner.plan(
+            settings,
+            max(self._step_seconds, 1e-6),
+            on_cpu=self.report.facts.device == "cpu",
+            spare_ratio=settings.overhead_budget - always_on / elapsed,
+            credit=settings.overhead_budget * elapsed - always_on - windows,
+        )
+
+    def _budgeted_cost(self) -> tuple[float, float]:
+        """Seconds of always-on work and of windows, since the connection."""
+        always_on = self.report.always_on_seconds - (self._always_on_at_connection or 0.0)
+        return max(0.0, always_on), self._planner.budgeted_seconds
+
+    def snapshot(self, now: float) -> Workload:
+        report, recent = self.report, self._recent.timers if self._recent else None
+        return Workload(
+            name=self.name,
+            owner=self.owner,
+            rank=self.hello.rank,
+            world_size=self.hello.world_size,
+            pid=self.peer.pid or self.hello.pid,
+            state=self.state,
+            device_uuid=self.device.uuid if self.device else None,
+            facts=self.facts,
+            steps=report.steps,
+            micro_batches=report.micro_batches,
+            samples=report.samples,
+            step_histogram=StepHistogram(wire.STEP_BUCKETS, report.step_buckets, report.step_bucket_seconds),
+            step_seconds=self._step_seconds,
+            micro_batches_per_second=recent.micro_batches / recent.seconds if recent else None,
+            samples_per_second=recent.samples / recent.seconds if recent and recent.samples else None,
+            throughput_ratio=self._regression.throughput_ratio,
+            seconds_since_step=now - self._progress.stepped_at,
+            between_steps_seconds=report.between_steps_seconds,
+            timer_seconds={
+                kind: report.timer_seconds[kind] for kind in wire.TIMERS if kind in report.timer_seconds
+            },
+            sections={clean(name): totals for name, totals in report.sections.items()},
+            verdict=self._verdict,
+            ledger_seconds=dict(self._ledger_seconds),
+            state_seconds=dict(self._state_seconds),
+            allocator=report.allocator,
+            memory=self._memory,
+            usage=self.usage,
+            on_device=self._on_device,
+            windows=tuple(self._windows),
+            window_counts=dict(self._window_counts),
+            windows_off=self._windows_off,
+            latest_analysis=self.analyses[-1] if self.analyses else None,
+            overhead_seconds=report.always_on_seconds + report.window_seconds,
+            budgeted_overhead_seconds=sum(self._budgeted_cost()),
+            slowdown_after_window=self._leftover.ratio,
+        )

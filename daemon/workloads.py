@@ -1,0 +1,106 @@
+"""The training processes of this node: who is admitted, under which name, and on which device."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from stepwatch.agent import wire
+from stepwatch.daemon.messages import Hello, clean
+from stepwatch.daemon.settings import Settings
+from stepwatch.daemon.tenants import Peer, Tenant, user_name
+from stepwatch.daemon.trainer import Trainer
+from stepwatch.readings import Device
+
+log = logging.getLogger("stepwatch")
+
+
+class Refused(Exception):
+    """A client's request that is not carried out. `reason` is a metric label."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Workloads:
+    def __init__(self, *, pids_match_drivers: bool) -> None:
+        self.trainers: list[Trainer] = []
+        self._pids_match_drivers = pids_match_drivers
+
+    def admit(
+        self, hello: Hello, peer: Peer, send: Callable[[wire.Message], None], now: float, settings: Settings
+    ) -> Trainer:
+        owner = user_name(peer.tenant.uid)
+        name = self._free_name(clean(hello.name).strip() or "unnamed", owner, hello.rank)
+        # A restarted rank takes over its series, and its counters start again from zero.
+        self.trainers = [
+            t for t in self.trainers if (t.name, t.owner, t.hello.rank) != (name, owner, hello.rank)
+        ]
+        own = [trainer for trainer in self.trainers if trainer.peer.tenant == peer.tenant]
+        share = settings.max_workloads if peer.tenant.sees_all else max(1, settings.max_workloads // 2)
+        if len(own) >= share:
+            self._make_room(own)
+        elif len(self.trainers) >= settings.max_workloads:
+            self._make_room(self.trainers)
+        trainer = Trainer(name, owner, hello, peer, send, now)
+        self.trainers.append(trainer)
+        log.info("%s of %s has connected, with pid %s", trainer, owner, peer.pid or hello.pid)
+        return trainer
+
+    def _free_name(self, wanted: str, owner: str, rank: int) -> str:
+        taken = {t.name for t in self.trainers if (t.owner, t.hello.rank, t.ended_at) == (owner, rank, None)}
+        names = (wanted if number == 1 else f"{wanted}-{number}" for number in range(1, len(taken) + 2))
+        return next(name for name in names if name not in taken)
+
+    def _make_room(self, among: Sequence[Trainer]) -> None:
+        ended = [trainer for trainer in among if trainer.ended_at is not None]
+        if not ended:
+            raise Refused("too_many_workloads", "too many training processes; raise max_workloads")
+        self.trainers.remove(min(ended, key=lambda trainer: trainer.ended_at or 0.0))
+
+    def visible_to(self, tenant: Tenant) -> list[Trainer]:
+        return [trainer for trainer in self.trainers if tenant.sees(trainer.peer.tenant.key)]
+
+    def choose(self, tenant: Tenant, name: str | None, rank: int | None) -> Trainer:
+        """The process that `stepwatch profile` means: the lowest rank, unless it names one."""
+        running = [trainer for trainer in self.visible_to(tenant) if trainer.ended_at is None]
+        names = sorted({trainer.name for trainer in running})
+        if not names:
+            raise Refused("no_workload", "no workload is running; start one with `stepwatch run -- COMMAND`")
+        if name not in names and (name is not None or len(names) > 1):
+            problem = (
+                "several workloads are running" if name is None else f"no workload is named {clean(name)}"
+            )
+            raise Refused("no_workload", f"{problem}; choose from: {', '.join(names)}")
+        ranks = [t for t in running if t.name == (name or names[0]) and rank in (None, t.hello.rank)]
+        if not ranks:
+            raise Refused("no_workload", f"rank {rank} of {name or names[0]} is not on this node")
+        return min(ranks, key=lambda trainer: (trainer.peer.tenant != tenant, trainer.hello.rank))
+
+    def advance(self, devices: Sequence[Device], now: float, settings: Settings) -> None:
+        self.trainers = [
+            t for t in self.trainers if t.ended_at is None or now - t.ended_at < settings.keep_ended
+        ]
+        placed = [(trainer, _device_of(trainer, devices)) for trainer in self.trainers]
+        sharers = Counter(device.uuid for trainer, device in placed if device and trainer.ended_at is None)
+        for trainer, device in placed:
+            count = max(1, sharers[device.uuid]) if device else 1
+            processes = (device.processes if device else None) or ()
+            pid = trainer.peer.pid if self._pids_match_drivers else None
+            own = next((process for process in processes if process.pid == pid), None)
+            # A process that only holds memory there, as other ranks do on the first card, disturbs nothing.
+            busy = sum(process is own or process.utilization != 0 for process in processes)
+            trainer.observe(device, own, shared=max(count, busy) > 1)
+            trainer.advance(now, settings, device_share=1 / count)
+
+
+def _device_of(trainer: Trainer, devices: Sequence[Device]) -> Device | None:
+    """By UUID alone: CUDA, the driver and the device files all number the cards differently."""
+    if trainer.report.facts.device == "cpu":
+        return next((device for device in devices if device.kind == "cpu"), None)
+    wanted = _bare(trainer.report.device_uuid or "")
+    return next((device for device in devices if _bare(device.uuid) == wanted), None)
+
+
+def _bare(uuid: str) -> str:
+    return uuid.lower().removeprefix("gpu-").removeprefix("mig-")

@@ -1,0 +1,235 @@
+"""The catalogue's metrics of training processes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from stepwatch.analysis.results import LOST_CAUSES, Analysis
+from stepwatch.exporters.metric import Group
+from stepwatch.model import Allocator, Snapshot, Workload
+
+T = TypeVar("T")
+LABELS = ("workload", "rank", "owner")
+MAX_LABEL_LENGTH = 120
+
+
+def _group(title: str, part: Callable[[Workload, Snapshot], T | None]) -> Group[T]:
+    def subjects(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], T]]:
+        for workload in snapshot.workloads:
+            if (subject := part(workload, snapshot)) is not None:
+                yield (workload.name, str(workload.rank), workload.owner), subject
+
+    return Group(title, LABELS, subjects)
+
+
+def _label(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text[:MAX_LABEL_LENGTH])
+
+
+steps: Group[Workload] = _group("Steps", lambda w, _: w)
+steps.add(
+    "workload_info",
+    "A training process, and the device that it uses.",
+    lambda w: {(w.device_uuid or "", w.world_size): 1},
+    *("uuid", "world_size"),
+)
+steps.add(
+    "workload_state",
+    "1 for the present state: starting, training, working, idle, stalled, hung or ended.",
+    lambda w: {w.state: 1},
+    "state",
+)
+steps.field("steps_total", "steps", "Training steps.")
+steps.field("micro_batches_total", "micro_batches", "Backward passes, at least one for each step.")
+steps.field("samples_total", "samples", "Samples that training took from its loaders.")
+steps.add(
+    "step_duration_seconds",
+    "Time from one step's end to the next. Steps with validation in them are left out.",
+    lambda w: w.step_histogram,
+    kind="histogram",
+)
+steps.field("step_seconds", "step_seconds", "Mean step time over the last verdict_span.")
+steps.field("micro_batches_per_second", "micro_batches_per_second", "Speed over the last verdict_span.")
+steps.field("samples_per_second", "samples_per_second", "Speed over the last verdict_span.")
+steps.field("throughput_ratio", "throughput_ratio", "Speed against the job's own usual speed.")
+steps.field("last_step_age_seconds", "seconds_since_step", "Time since the daemon heard of a new step.")
+steps.field("validation_seconds_total", "between_steps_seconds", "Time in validation between steps.")
+steps.add(
+    "timer_seconds_total",
+    "Host time in input, gc, checkpoint or compile. Queued device work may hide it.",
+    lambda w: w.timer_seconds,
+    "timer",
+)
+steps.add(
+    "section_seconds_total",
+    "Host time in a stepwatch.section, with the sections inside it.",
+    lambda w: {name: seconds for name, (seconds, _) in w.sections.items()},
+    "section",
+)
+steps.add(
+    "section_calls_total",
+    "Runs of a stepwatch.section.",
+    lambda w: {name: calls for name, (_, calls) in w.sections.items()},
+    "section",
+)
+
+
+def _lost_ratios(workload: Workload) -> dict[str, float]:
+    """A cause that has lost time before reads 0 when it stops, so that its line falls and does not end."""
+    ledger = workload.verdict.ledger
+    seen = [cause for cause in LOST_CAUSES if cause in ledger or cause in workload.ledger_seconds]
+    return {cause: ledger.get(cause, 0.0) for cause in seen} if ledger else {}
+
+
+def _share(part: str) -> Callable[[Workload], float | None]:
+    return lambda w: w.verdict.ledger.get(part, 0.0) if w.verdict.ledger else None
+
+
+ledger: Group[Workload] = _group("The ledger", lambda w, _: w)
+ledger.add("lost_ratio", "Share of the step time lost to a cause.", _lost_ratios, "cause")
+ledger.add("useful_ratio", "Share of the step time in useful device work.", _share("useful"))
+ledger.add("unexplained_ratio", "Share of the step time with too little evidence.", _share("unknown"))
+ledger.add(
+    "lost_seconds_total",
+    "Device-seconds lost to a cause while training. Processes that share a device share its seconds.",
+    lambda w: {cause: w.ledger_seconds.get(cause) for cause in LOST_CAUSES},
+    "cause",
+)
+ledger.add("useful_seconds_total", "Useful device-seconds.", lambda w: w.ledger_seconds.get("useful", 0))
+ledger.add(
+    "unexplained_seconds_total",
+    "Device-seconds of training with too little evidence.",
+    lambda w: w.ledger_seconds.get("unknown", 0),
+)
+ledger.add(
+    "state_seconds_total",
+    "Device-seconds in a state. Those in training are the sum of the lost, useful and unexplained ones.",
+    lambda w: w.state_seconds,
+    "state",
+)
+
+
+def _verdict(workload: Workload, snapshot: Snapshot) -> tuple[str, str]:
+    verdict = workload.verdict
+    where = next((finding.where for finding in verdict.findings if finding.cause == verdict.cause), None)
+    return verdict.cause, "" if snapshot.hide_lines else _label(where or "")
+
+
+verdicts: Group[tuple[str, str]] = _group("The ledger", _verdict)
+verdicts.add(
+    "verdict_info",
+    "The main cause, or none or unknown, and the blamed file:line.",
+    lambda verdict: {verdict: 1},
+    *("cause", "where"),
+)
+
+resources: Group[Workload] = _group("Resources", lambda w, _: w)
+resources.add(
+    "workload_cpu_seconds_total", "CPU time, with loader workers.", lambda w: w.usage and w.usage.cpu_seconds
+)
+resources.add(
+    "workload_host_memory_bytes",
+    "Host memory, with loader workers.",
+    lambda w: w.usage and w.usage.memory_bytes,
+)
+resources.add(
+    "workload_device_memory_bytes",
+    "The process's device memory, as the driver counts it.",
+    lambda w: w.on_device and w.on_device.memory_bytes,
+)
+resources.add(
+    "workload_device_utilization_ratio",
+    "The process's own utilisation of its device.",
+    lambda w: w.on_device and w.on_device.utilization,
+)
+resources.add(
+    "allocator_fragmentation_ratio",
+    "Share of the reserved memory that tensors did not use even at their peak.",
+    lambda w: w.memory and w.memory.fragmentation_ratio,
+)
+resources.add(
+    "allocator_growth_bytes_per_second",
+    "Growth of the allocated memory, while it is steady.",
+    lambda w: w.memory and w.memory.growth_bytes_per_second,
+)
+resources.add(
+    "allocator_time_to_full_seconds",
+    "When that growth would fill the device.",
+    lambda w: w.memory and w.memory.seconds_to_full,
+)
+
+allocators: Group[Allocator] = _group("Resources", lambda w, _: w.allocator)
+allocators.field("allocator_allocated_bytes", "allocated_bytes", "Memory in tensors at the end of a step.")
+allocators.field("allocator_reserved_bytes", "reserved_bytes", "Memory that torch's allocator holds.")
+allocators.field("allocator_peak_bytes", "peak_bytes", "The most memory ever in tensors.")
+allocators.field("allocator_retries_total", "retries", "Allocations that first had to empty the cache.")
+allocators.field("allocator_out_of_memory_total", "out_of_memory", "Out-of-memory errors.")
+
+windows: Group[Workload] = _group("Windows", lambda w, _: w)
+windows.add(
+    "windows_total",
+    "Windows by outcome: ok, poor, skipped, aborted, too_large or failed.",
+    lambda w: w.window_counts,
+    "outcome",
+)
+windows.add(
+    "windows_off",
+    "1, with the reason, while no window opens.",
+    lambda w: w.windows_off and {w.windows_off: 1},
+    "reason",
+)
+windows.field("overhead_seconds_total", "overhead_seconds", "The job's time that Stepwatch has taken.")
+windows.field(
+    "budgeted_overhead_seconds_total",
+    "budgeted_overhead_seconds",
+    "The same, without the first window and those on demand.",
+)
+windows.field(
+    "slowdown_after_window_ratio",
+    "slowdown_after_window",
+    "Step time after a window against before it, less 1. It includes the job's own changes.",
+)
+
+
+def _idle_ratio(analysis: Analysis) -> float | None:
+    busy, idle = analysis.busy_seconds, analysis.idle_seconds
+    return idle / (busy + idle) if busy and idle is not None else None
+
+
+def _class_shares(analysis: Analysis) -> dict[str, float]:
+    seconds = {row.name: row.device_seconds for row in analysis.kernel_classes if row.device_seconds}
+    return {name: part / sum(seconds.values()) for name, part in seconds.items()}
+
+
+analyses: Group[Analysis] = _group("Windows", lambda w, _: w.latest_analysis)
+analyses.field("window_kernels", "kernel_count", "Kernels in the last good window.")
+analyses.field("window_step_seconds", "step_seconds", "Step time in it, under the profiler.")
+analyses.add("window_idle_ratio", "Share of it in which the device was idle.", _idle_ratio)
+analyses.field(
+    "window_communication_overlap_ratio",
+    "communication_overlap_ratio",
+    "Share of its communication with compute beside it.",
+)
+analyses.field(
+    "window_missing_kernels_ratio", "missing_kernel_ratio", "Share of its launches with no kernel."
+)
+analyses.add("window_kernel_class_ratio", "Share of its device time by kernel class.", _class_shares, "class")
+
+
+def _top_kernels(workload: Workload, snapshot: Snapshot) -> dict[str, float] | None:
+    analysis = workload.latest_analysis
+    if analysis is None or not analysis.kernel_seconds:
+        return None
+    shares: defaultdict[str, float] = defaultdict(float)
+    for kernel in analysis.kernels[: snapshot.top_kernels]:
+        shares[_label(kernel.name)] += kernel.seconds / analysis.kernel_seconds
+    return shares
+
+
+kernels: Group[dict[str, float]] = _group("Windows", _top_kernels)
+kernels.add(
+    "window_kernel_ratio",
+    "Share of its kernel time, for the top_kernels largest.",
+    lambda shares: shares,
+    "kernel",
+)

@@ -1,0 +1,31 @@
+#!/bin/sh
+# Installs the real programs that the tests use. Tests whose program is missing are skipped, and fail under CI.
+set -eu
+cd "$(dirname "$0")/.."
+PATH="$PATH:$PWD/.tools/bin"
+
+# program:Debian package
+DEBIAN="gcc:gcc git:git prometheus:prometheus prometheus-alertmanager:prometheus-alertmanager"
+
+missing() {
+    for pair in "$@"; do
+        command -v "${pair%%:*}" >/dev/null || printf '%s ' "${pair#*:}"
+    done
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
+}
+
+packages=$(missing $DEBIAN)
+if [ -n "$packages" ] && command -v apt-get >/dev/null; then
+    as_root apt-get update -qq &&
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages >/dev/null ||
+        true
+fi
+
+packages=$(missing $DEBIAN)
+if [ -n "$packages" ]; then
+    echo "Could not install: $packages- the tests that need these are skipped." >&2
+    [ -z "${CI:-}" ]
+fi

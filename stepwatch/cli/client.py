@@ -1,0 +1,29 @@
+"""Asks the daemon one question over its socket."""
+
+from typing import Any
+
+from stepwatch.agent import wire
+from stepwatch.cli.errors import UserError
+
+MAX_ANSWER_BYTES = 256 << 20
+# Refusals that the caller's own arguments caused.
+_BAD_INPUT = ("no_workload", "no_window", "bad_message")
+
+
+def no_daemon() -> str:
+    return f"no daemon answers at {' or '.join(wire.socket_candidates())}"
+
+
+def ask(question: wire.Message, timeout: float = 30.0) -> dict[str, Any]:
+    connection = wire.connect(timeout)
+    if connection is None:
+        raise UserError(f"{no_daemon()}; start one with `stepwatch serve`", status=1)
+    with connection:
+        try:
+            wire.send(connection, question)
+            answer = wire.receive(connection, MAX_ANSWER_BYTES)
+        except (OSError, ValueError) as error:
+            raise UserError(f"the daemon gave no answer: {error}", status=1) from None
+    if answer.get("type") == "error":
+        raise UserError(answer["message"], status=2 if answer["reason"] in _BAD_INPUT else 1)
+    return answer

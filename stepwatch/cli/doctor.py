@@ -1,0 +1,133 @@
+"""`stepwatch doctor`."""
+
+import contextlib
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import Annotated, Literal, NamedTuple
+
+import typer
+
+from stepwatch import __version__
+from stepwatch.cli.client import ask
+from stepwatch.cli.errors import UserError
+from stepwatch.cli.render import plain, print_json
+from stepwatch.cli.run import with_agent
+from stepwatch.daemon.devices.sampler import Sampler
+from stepwatch.daemon.owners import in_host_pid_namespace
+from stepwatch.readings import Device
+
+WINDOWS_OFF = {
+    "timers_only": "The daemon runs with timers_only. Turn that off to get kernels and lines.",
+    "no_torch": "The process has no torch, so only its steps and sections are timed.",
+    "torch_too_old": "Upgrade to torch 2.7 or later.",
+    "cuda_too_old": "Use a torch built for CUDA 12.0 or later, or 12.6 or later with CUDA graphs.",
+    "unsupported_device": "Windows need an NVIDIA GPU or the CPU.",
+    "teardown_disabled": "TEARDOWN_CUPTI=0 forbids detaching the profiler. Unset it to get windows.",
+    "other_tool": "Nsight or dynolog may be attached, and CUPTI takes one tool at a time.",
+    "user_profiler": "The job's own profiler is on. Windows resume when it stops.",
+    "detach_failed": "CUPTI could not be detached after a window. Restart the job with timers_only.",
+    "memory_growth": "Windows made the job's memory grow. Try a later torch.",
+    "stays_slow": "The job has been slower since a window. Windows resume if its speed comes back.",
+    "repeated_failures": "The daemon's log says why. A good `stepwatch profile` turns them on again.",
+}
+
+_TORCH_PROBE = """
+import json, torch
+from stepwatch.agent.job import Job
+from stepwatch.agent.profiler import TorchProfiler
+job = Job()
+job.cuda_device = 0 if torch.cuda.is_available() else None
+build = f"CUDA {torch.version.cuda}" if job.cuda_device == 0 else "no GPU"
+print(json.dumps([f"torch {torch.__version__}, {build}", TorchProfiler(job).obstacle()]))
+"""
+
+
+class Check(NamedTuple):
+    level: Literal["ok", "note", "fail"]
+    found: str
+    remedy: str = ""
+
+
+def command(
+    python: Annotated[
+        str, typer.Option(help="The Python that your jobs use.", show_default=False)
+    ] = sys.executable,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Check what works on this machine, and say what to do about the rest. Exits with 1 on a failure."""
+    system = f"Stepwatch {__version__}, Python {platform.python_version()}, {platform.system()}"
+    checks = [Check("ok", system), *_check_devices(), _check_torch(python), *_check_daemon()]
+    if as_json:
+        print_json({"schema": 1, "checks": [check._asdict() for check in checks]})
+    for check in () if as_json else checks:
+        print(plain(f"{check.level:<5} {check.found}"))
+        if check.remedy:
+            print(plain(f"      {check.remedy}"))
+    raise typer.Exit(int(any(check.level == "fail" for check in checks)))
+
+
+def _check_devices() -> Iterator[Check]:
+    with contextlib.closing(Sampler(interval=0.3)) as sampler:
+        sampler.sample()
+        time.sleep(0.3)  # means take two readings
+        sweep = sampler.sample()
+    for source in sweep.sources:
+        if not source.up:
+            yield Check("fail", f"{source.name} is down: {source.reason}", source.remedy)
+    for device in sweep.devices:
+        yield from _check_device(device)
+    if any(device.kind != "cpu" for device in sweep.devices) and not in_host_pid_namespace():
+        remedy = "Run the daemon in the host's PID namespace to learn who owns jobs that have no agent."
+        yield Check("note", "The driver's process ids are not this container's", remedy)
+
+
+def _check_device(device: Device) -> Iterator[Check]:
+    if device.kind == "cpu":
+        remedy = "If there is a GPU, make its driver's libnvidia-ml.so.1 loadable here."
+        yield Check("note", f"No accelerator, so the CPU is the device: {device.model}", remedy)
+        return
+    name = f"{device.kind.upper()} {device.index}, {device.model}, {device.uuid}"
+    if not device.up:
+        yield Check("fail", f"{name} does not answer", "Look for an XID in the kernel's log.")
+        return
+    yield Check("ok", f"{name}, driver {device.driver_version}")
+    if device.unsupported:
+        remedy = "These have no series."
+        if "sm_active" in device.unsupported:
+            remedy += (
+                " SM, tensor and DRAM activity need Hopper or later; dcgm-exporter has them before that."
+            )
+        yield Check("note", f"It cannot report {', '.join(device.unsupported)}", remedy)
+
+
+def _check_torch(python: str) -> Check:
+    try:
+        probe = subprocess.run(
+            [python, "-c", _TORCH_PROBE], env=with_agent(os.environ, None), capture_output=True, text=True
+        )
+    except OSError as error:
+        raise UserError(f"{python}: {error.strerror}") from None
+    if probe.returncode:
+        why = (probe.stderr.splitlines() or ["it failed"])[-1]
+        return Check("note", f"No torch in {python}: {why}", "Name your jobs' Python with --python.")
+    found, obstacle = json.loads(probe.stdout.splitlines()[-1])
+    if obstacle:
+        return Check("note", f"{found}: timers only ({obstacle})", WINDOWS_OFF[obstacle])
+    return Check("ok", f"{found}: timers and windows")
+
+
+def _check_daemon() -> Iterator[Check]:
+    try:
+        status = ask({"type": "status"}, timeout=5)["status"]
+    except UserError as error:
+        yield Check("note", str(error))
+        return
+    running = [workload for workload in status["workloads"] if workload["state"] != "ended"]
+    yield Check("ok", f"The daemon ({status['version']}) answers; your training processes: {len(running)}")
+    for name, off in sorted({(w["name"], w["windows_off"]) for w in running if w["windows_off"]}):
+        yield Check("note", f"{name} gets no windows ({off})", WINDOWS_OFF.get(off, ""))

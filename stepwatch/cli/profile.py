@@ -1,0 +1,46 @@
+"""`stepwatch profile`."""
+
+from typing import Annotated
+
+import msgspec
+import typer
+
+from stepwatch.analysis.results import Analysis
+from stepwatch.cli.client import ask
+from stepwatch.cli.errors import UserError
+from stepwatch.cli.render import plain, print_analysis, print_json
+from stepwatch.daemon.values import duration
+
+
+def command(
+    workload: Annotated[str | None, typer.Argument(help="Needed only when several are running.")] = None,
+    rank: Annotated[int | None, typer.Option(help="Default: the lowest on this node.")] = None,
+    operators: Annotated[bool, typer.Option(help="Record operators beside the device's activity.")] = True,
+    shapes: Annotated[bool, typer.Option("--shapes", help="Record the operators' input shapes.")] = False,
+    memory: Annotated[bool, typer.Option("--memory", help="Record allocations.")] = False,
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for it.")] = "2m",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Open one window now, and print its analysis. It does not count against the budget."""
+    try:
+        seconds = duration("1s", "1d")(timeout)
+    except ValueError as error:
+        raise UserError(f"--timeout is {timeout!r}, but {error}") from None
+    question = {
+        "workload": workload,
+        "rank": rank,
+        "operators": operators,
+        "shapes": shapes,
+        "memory": memory,
+    }
+    window = ask({"type": "profile", **question, "timeout": seconds}, timeout=seconds + 10)["window"]
+    summary = window["summary"]
+    if window["analysis"] is None:
+        raise UserError(f"the window's outcome is {summary['outcome']}: {summary['detail']}", status=1)
+    analysis = msgspec.convert(window["analysis"] | {"source": window["trace"]}, Analysis)
+    if as_json:
+        print_json({**msgspec.structs.asdict(analysis), "window_id": summary["id"]})
+        return
+    print_analysis(analysis)
+    if window["trace"]:
+        print(plain(f"\nWindow #{summary['id']}, from step {summary['first_step']}: {window['trace']}"))

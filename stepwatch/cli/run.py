@@ -1,0 +1,43 @@
+"""`stepwatch run`."""
+
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stepwatch.agent import wire
+from stepwatch.cli.client import no_daemon
+from stepwatch.cli.errors import UserError
+
+CONTEXT = {"allow_interspersed_args": False}
+BOOT_FOLDER = Path(wire.__file__).absolute().parent / "boot"
+
+
+def command(
+    arguments: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    name: Annotated[str | None, typer.Option(help="The workload's name. Default: the script's.")] = None,
+) -> None:
+    """Run a command with the agent in every Python process that it starts."""
+    if (connection := wire.connect(timeout=1.0)) is not None:
+        connection.close()
+    else:
+        print(f"stepwatch: {no_daemon()}; the job runs as usual, and connects when one does", file=sys.stderr)
+    # Python ignores these two, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        # The command replaces this process, so output, signals and exit status are its own.
+        os.execvpe(arguments[0], arguments, with_agent(os.environ, name))
+    except FileNotFoundError:
+        raise UserError(f"{arguments[0]}: command not found", status=127) from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"{arguments[0]}: {getattr(error, 'strerror', error)}", status=126) from None
+
+
+def with_agent(environment: Mapping[str, str], name: str | None) -> dict[str, str]:
+    path = os.pathsep.join(filter(None, (str(BOOT_FOLDER), environment.get("PYTHONPATH"))))
+    return {**environment, "PYTHONPATH": path, **({"STEPWATCH_NAME": name} if name else {})}

@@ -1,0 +1,71 @@
+"""`stepwatch status`."""
+
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from stepwatch.analysis.results import Finding
+from stepwatch.analysis.wording import size
+from stepwatch.cli.client import ask
+from stepwatch.cli.render import optional_duration, plain, print_findings, print_json, print_table
+
+
+def command(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Show this node's devices and your workloads, with what holds each back."""
+    status = ask({"type": "status"})["status"]
+    if as_json:
+        print_json(status)
+    else:
+        print_status(status)
+
+
+def print_status(status: dict[str, Any]) -> None:
+    for source in status["sources"]:
+        if not source["up"]:
+            print(plain(f"{source['name']} is down ({source['reason']}). {source['remedy']}"))
+    header: tuple[str, ...] = ("Device", "Busy", "SM", "Tensor", "Memory", "Power")
+    print_table(header, [_device_row(device) for device in status["devices"]])
+    header = ("Workload", "Rank", "State", "Steps", "Step", "Samples/s", "Windows", "Cause")
+    print_table(header, [_workload_row(workload) for workload in status["workloads"]])
+    if not status["workloads"]:
+        print("\nNo workloads. Start one with `stepwatch run -- COMMAND`.")
+    shown = set()
+    for workload in status["workloads"]:
+        # Ranks of one job mostly share a verdict.
+        verdict = workload["owner"], workload["name"], workload["cause"]
+        if workload["findings"] and verdict not in shown:
+            shown.add(verdict)
+            print(f"\n== {plain(workload['name'])}, rank {workload['rank']}")
+            print_findings(msgspec.convert(workload["findings"], list[Finding]))
+
+
+def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
+    used, total, power = device["memory_used_bytes"], device["memory_total_bytes"], device["power_watts"]
+    return (
+        f"{device['kind'].upper()} {device['index']}: {device['model']}",
+        _percent(device["utilization"]) if device["up"] else "down",
+        _percent(device["sm_active"]),
+        _percent(device["tensor_active"]),
+        "-" if used is None or total is None else f"{size(used)} of {size(total)}",
+        "-" if power is None else f"{power:.0f} W",
+    )
+
+
+def _workload_row(workload: dict[str, Any]) -> tuple[str, ...]:
+    good = [window for window in workload["windows"] if window["outcome"] == "ok"]
+    speed, off = workload["samples_per_second"], workload["windows_off"]
+    return (
+        workload["name"],
+        str(workload["rank"]),
+        workload["state"],
+        f"{workload['steps']:,}",
+        optional_duration(workload["step_seconds"]),
+        "-" if speed is None else f"{speed:,.1f}",
+        f"off: {off}" if off else f"{len(good)}, last #{good[-1]['id']}" if good else "0",
+        workload["cause"],
+    )
+
+
+def _percent(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.0%}"

@@ -1,0 +1,1 @@
+"""The job that `stepwatch demo` runs."""

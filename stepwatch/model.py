@@ -1,0 +1,114 @@
+"""The frozen records of a snapshot: everything that a scrape, a page or `status` may show."""
+
+from msgspec import Struct
+
+from stepwatch.analysis.evidence import JobFacts
+from stepwatch.analysis.results import Analysis, MemoryOutlook, Verdict
+from stepwatch.readings import Device, DeviceProcess, Host, ProcessUsage, Source
+
+STATES = ("starting", "training", "working", "idle", "stalled", "hung", "ended")
+WINDOW_OUTCOMES = ("ok", "poor", "skipped", "aborted", "too_large", "failed")
+
+
+class Allocator(Struct, frozen=True):
+    """torch's caching allocator."""
+
+    allocated_bytes: int
+    reserved_bytes: int
+    peak_bytes: int
+    retries: int
+    out_of_memory: int
+
+
+class WindowSummary(Struct, frozen=True, kw_only=True):
+    id: int | None = None  # in the store
+    closed_at: float  # Unix seconds
+    first_step: int
+    reason: str  # first, scheduled, triggered or demand
+    outcome: str  # one of WINDOW_OUTCOMES
+    detail: str = ""
+    cost_seconds: float = 0.0
+    kernel_count: int | None = None
+    cause: str | None = None
+    change: str | None = None  # of a triggered window, against the last good one
+
+
+class StepHistogram(Struct, frozen=True):
+    bounds: tuple[float, ...]
+    counts: tuple[int, ...]  # not cumulative; one more than `bounds`
+    seconds: float
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    """One training process."""
+
+    name: str
+    owner: str
+    rank: int
+    world_size: int
+    pid: int
+    state: str  # one of STATES
+    device_uuid: str | None
+    facts: JobFacts
+
+    steps: int
+    micro_batches: int
+    samples: int
+    step_histogram: StepHistogram
+    step_seconds: float | None
+    micro_batches_per_second: float | None
+    samples_per_second: float | None
+    throughput_ratio: float | None  # against the job's own usual speed
+    seconds_since_step: float
+    between_steps_seconds: float
+    timer_seconds: dict[str, float]
+    sections: dict[str, tuple[float, int]]  # seconds and calls
+
+    verdict: Verdict
+    ledger_seconds: dict[str, float]  # device-seconds while training, by the ledger's parts
+    state_seconds: dict[str, float]  # device-seconds in each state
+
+    allocator: Allocator | None
+    memory: MemoryOutlook | None
+    usage: ProcessUsage | None
+    on_device: DeviceProcess | None
+
+    windows: tuple[WindowSummary, ...]  # the latest, oldest first
+    window_counts: dict[str, int]
+    windows_off: str | None  # why no window opens
+    latest_analysis: Analysis | None
+    overhead_seconds: float
+    budgeted_overhead_seconds: float  # without the first window and those on demand
+    slowdown_after_window: float | None
+
+
+class Holder(Struct, frozen=True, kw_only=True):
+    """One owner's use of a device, with or without the agent."""
+
+    uuid: str
+    owner: str
+    processes: int = 0
+    memory_bytes: int | None = None
+    utilization: float | None = None
+
+
+class Health(Struct, frozen=True, kw_only=True):
+    version: str
+    started_at: float  # Unix seconds
+    overhead_budget: float
+    usage: ProcessUsage | None = None
+    errors: dict[str, int] = {}  # by part of the daemon
+    refusals: dict[str, int] = {}  # of clients, by reason
+    stored_trace_bytes: int = 0
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    taken_at: float  # time.monotonic()
+    health: Health
+    devices: tuple[Device, ...] = ()
+    sources: tuple[Source, ...] = ()
+    holders: tuple[Holder, ...] = ()
+    host: Host | None = None
+    workloads: tuple[Workload, ...] = ()
+    hide_lines: bool = False
+    top_kernels: int = 0

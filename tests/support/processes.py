@@ -1,0 +1,203 @@
+"""The real daemon, real training processes and the real command, each kept to one test's own files."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from stepwatch.agent import wire
+from tests.support.waiting import wait_for
+
+STEPWATCH = [sys.executable, "-m", "stepwatch"]
+# Verdicts and windows within seconds.
+QUICK = {"sample_interval": "100ms", "window_interval": "1s", "overhead_budget": 1, "verdict_span": "2s"}
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def clean_environment(**changes):
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("STEPWATCH_")}
+    return {**kept, "OMP_NUM_THREADS": "1", **{name: str(value) for name, value in changes.items()}}
+
+
+def http_get(url, headers=None):
+    with _DIRECT.open(urllib.request.Request(url, headers=headers or {}), timeout=30) as response:
+        return response.read()
+
+
+class Process:
+    """A child in a process group of its own, with its output in a file."""
+
+    def __init__(self, command, environment, log, cwd=None):
+        self._log = log
+        with log.open("w") as output:
+            self.popen = subprocess.Popen(
+                [str(part) for part in command],
+                env=environment,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.pid = self.popen.pid
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    def wait_for(self, condition, what="the condition", timeout=90):
+        """Like `wait_for`, but fails at once, with the output, if the process ends first."""
+
+        def check():
+            ended = self.popen.poll() is not None
+            result = condition()
+            assert result or not ended, f"ended with {self.popen.returncode} before {what}:\n{self.output}"
+            return result
+
+        return wait_for(check, lambda: f"{what}:\n{self.output[-3000:]}", timeout)
+
+    def wait_for_output(self, pattern):
+        return self.wait_for(lambda: re.search(pattern, self.output), f"the output {pattern!r}")
+
+    def finish(self, status=0):
+        assert self.popen.wait(timeout=170) == status, self.output
+        return self.output
+
+    def kill(self):
+        if self.popen.poll() is None:
+            os.killpg(self.pid, signal.SIGKILL)
+        self.popen.wait()
+
+
+class Daemon(Process):
+    def __init__(self, command, environment, log):
+        super().__init__(command, environment, log)
+        self.socket = environment["STEPWATCH_SOCKET"]
+
+    def await_ready(self):
+        self.url = self.wait_for_output(r"ready: metrics at (\S+)/metrics")[1]
+
+    def stop(self):
+        self.popen.terminate()
+        return self.finish()
+
+    def scrape(self):
+        return http_get(f"{self.url}/metrics").decode()
+
+    def samples(self, name, **labels):
+        return [
+            sample
+            for family in text_string_to_metric_families(self.scrape())
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        ]
+
+    def value(self, name, **labels):
+        """The one matching sample's value, or None if there is none."""
+        found = self.samples(name, **labels)
+        assert len(found) <= 1, found
+        return found[0].value if found else None
+
+    def ask(self, message):
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(120)
+            connection.connect(str(self.socket))
+            wire.send(connection, message)
+            return wire.receive(connection, 1 << 28)
+
+    def status(self):
+        return self.ask({"type": "status"})["status"]
+
+    def workload(self, name=None, rank=None):
+        """The status of the first matching process, or {}."""
+        found = self.status()["workloads"]
+        return next((w for w in found if name in (None, w["name"]) and rank in (None, w["rank"])), {})
+
+    def good_windows(self, name=None, rank=None):
+        return [
+            window for window in self.workload(name, rank).get("windows", ()) if window["outcome"] == "ok"
+        ]
+
+
+class Node:
+    """A machine of one test's own: its daemon, jobs and commands share a socket that nothing else knows."""
+
+    def __init__(self, folder: Path):
+        self.folder = folder
+        self.socket = folder / "stepwatch.sock"
+        self.state_dir = folder / "state"
+        self._started = []
+
+    def environment(self, **changes):
+        return clean_environment(**{"STEPWATCH_SOCKET": self.socket, **changes})
+
+    def serve(self, *flags, env=None, wrapper=(), **settings):
+        """Start the daemon with QUICK settings. A setting of None leaves that one at its default."""
+        settings = {"listen": "127.0.0.1:0", "state_dir": self.state_dir, **QUICK, **settings}
+        options = [
+            f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if value is not None
+        ]
+        command = [*wrapper, *STEPWATCH, "serve", *options, *flags]
+        daemon = Daemon(command, self.environment(**(env or {})), self._log())
+        self._started.append(daemon)
+        daemon.await_ready()
+        return daemon
+
+    def script(self, source, name="train.py"):
+        path = self.folder / name
+        path.write_text(textwrap.dedent(source).lstrip("\n"))
+        return path
+
+    def start(self, command, env=None):
+        self._started.append(Process(command, self.environment(**(env or {})), self._log(), self.folder))
+        return self._started[-1]
+
+    def train(self, source, *arguments, name="train", env=None):
+        """Run a script, given as text or as a path, under `stepwatch run`."""
+        script = source if isinstance(source, Path) else self.script(source, f"{name}.py")
+        return self.start([*STEPWATCH, "run", "--name", name, "--", sys.executable, script, *arguments], env)
+
+    def command(self, *arguments, env=None):
+        command = [*STEPWATCH, *map(str, arguments)]
+        environment = self.environment(**(env or {}))
+        return subprocess.run(
+            command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=170
+        )
+
+    def json(self, *arguments):
+        result = self.command(*arguments, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def close(self):
+        for process in reversed(self._started):
+            process.kill()
+
+    def _log(self):
+        return self.folder / f"process-{len(list(self.folder.glob('process-*.log')))}.log"
+
+
+@contextlib.contextmanager
+def new_node():
+    # Not tmp_path, which can be too long for a socket's path.
+    with (
+        tempfile.TemporaryDirectory(prefix="sw-", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        contextlib.closing(Node(Path(folder))) as node,
+    ):
+        yield node
+
+
+def line_of(path, marker):
+    """The one line of the script that holds `marker`, as a finding names it: train.py:41."""
+    (number,) = [number for number, line in enumerate(path.read_text().splitlines(), 1) if marker in line]
+    return f"{path.name}:{number}"
