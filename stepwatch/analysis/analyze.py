@@ -33,21 +33,26 @@ def analyze_file(
     """Raises `TraceError`. `max_bytes` counts the file's size after decompression."""
     report = progress or (lambda stage, done: None)
     with _collector_paused():
-        timeline = read_file(path, max_bytes, report)
-        report("analysing", 0.75)
-        return replace(analyze_timeline(timeline), source=str(path))
+        try:
+            timeline = read_file(path, max_bytes, report)
+            report("analysing", 0.75)
+            analysis = analyze_timeline(timeline)
+        except TraceError as error:
+            raise TraceError(f"{path}: {error}") from None
+        except OverflowError:
+            raise TraceError(f"{path}: it holds a number too large to be real") from None
+        del timeline  # or the collector would scan it all on waking
+    # A file's name need not be valid UTF-8, but JSON must be.
+    return replace(analysis, source=str(path).encode(errors="replace").decode())
 
 
 def read_file(path: Path, max_bytes: int, report: Progress) -> Timeline:
-    try:
-        text = read_text(path, max_bytes, lambda done: report("reading", 0.25 * done))
-        report("decoding", 0.25)
-        export = kineto_schema.decode(text)
-        del text  # the largest thing in memory, and no longer needed
-        report("sorting events", 0.55)
-        return kineto.read_timeline(export)
-    except TraceError as error:
-        raise TraceError(f"{path}: {error}") from None
+    text = read_text(path, max_bytes, lambda done: report("reading", 0.25 * done))
+    report("decoding", 0.25)
+    export = kineto_schema.decode(text)
+    del text  # the largest thing in memory, and no longer needed
+    report("sorting events", 0.55)
+    return kineto.read_timeline(export)
 
 
 def analyze_timeline(timeline: Timeline) -> Analysis:

@@ -1,12 +1,11 @@
 """Host time, device time and calls by phase, by named range and by kernel class, over the whole file."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
 
 from stepwatch.analysis.intervals import Interval, Intervals, intersect, split, total, union
-from stepwatch.analysis.kernel_classes import work_class
 from stepwatch.analysis.results import Row
 from stepwatch.analysis.timeline import Span, Thread, Timeline, Work
 
@@ -80,16 +79,15 @@ def by_section(timeline: Timeline, launched: Launched) -> tuple[Row, ...]:
 
 def by_kernel_class(timeline: Timeline) -> tuple[Row, ...]:
     """Host time is that of the launching calls; a graph's one call belongs to no class."""
-    calls: Counter[str] = Counter()
-    host: Counter[str] = Counter()
-    device: Counter[str] = Counter()
+    groups: defaultdict[str, list[Work]] = defaultdict(list)
     for work in timeline.work:
-        label = work_class(work)
-        calls[label] += 1
-        device[label] += work.end - work.start
-        if work.call and work.call.kind != "graph":
-            host[label] += work.call.end - work.call.start
-    return largest_first(Row(label, calls[label], host[label] / 1e9, device[label] / 1e9) for label in calls)
+        groups[work.kernel_class].append(work)
+    rows = []
+    for name, group in groups.items():
+        calls = [work.call for work in group if work.call and work.call.kind != "graph"]
+        host = sum(call.end - call.start for call in calls)
+        rows.append(Row(name, len(group), host / 1e9, sum(work.end - work.start for work in group) / 1e9))
+    return largest_first(rows)
 
 
 def largest_first(rows: Iterable[Row]) -> tuple[Row, ...]:

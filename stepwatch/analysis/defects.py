@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from stepwatch.analysis import thresholds
 from stepwatch.analysis.pacing import Pacing
-from stepwatch.analysis.timeline import Timeline
+from stepwatch.analysis.timeline import Timeline, Work
 
 
 class Defect(Struct, frozen=True):
@@ -42,15 +42,22 @@ def missing_kernel_ratio(timeline: Timeline, pacing: Pacing) -> float | None:
     if not timeline.record:
         # Other profiles may stop before the device has run what is queued.
         end = min(end, max((call.end for call in timeline.calls if call.has_work), default=end))
+    blank = {id(work.call) for work in _kernels_without_duration(timeline)}
     ratios = []
     for kind in ("launch", "graph"):
-        found = [call.has_work for call in timeline.calls if call.kind == kind and start <= call.start <= end]
-        if found:
-            ratios.append(found.count(False) / len(found))
-    durations = [work.end - work.start for work in timeline.work if work.kind == "kernel"]
-    if durations:
-        # Exports in whole microseconds round short kernels down to nothing.
-        blank = durations.count(0) if any(duration % 1000 for duration in durations) else 0
-        untimed = sum(work.kind == "kernel" for work in timeline.untimed_work)
-        ratios.append((blank + untimed) / (len(durations) + untimed))
+        calls = [call for call in timeline.calls if call.kind == kind and start <= call.start <= end]
+        if calls:
+            ratios.append(sum(not call.has_work or id(call) in blank for call in calls) / len(calls))
+    # A graph's launch, or none at all, says nothing about each kernel.
+    unmatched = sum(not work.call or work.call.kind == "graph" for work in timeline.untimed_work)
+    if unmatched:
+        ratios.append(unmatched / (len(timeline.work) + unmatched))
     return max(ratios, default=None)
+
+
+def _kernels_without_duration(timeline: Timeline) -> list[Work]:
+    kernels = [work for work in timeline.work if work.call and work.call.kind == "launch"]
+    # Exports in whole microseconds round short kernels down to nothing.
+    if not any((work.end - work.start) % 1000 for work in kernels):
+        return []
+    return [work for work in kernels if work.end == work.start]

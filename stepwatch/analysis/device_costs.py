@@ -1,6 +1,5 @@
 """Measures an accelerator's steps: useful work, and the time that each cause took."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from stepwatch.analysis import thresholds
@@ -12,12 +11,12 @@ from stepwatch.analysis.kernel_classes import (
     MATRIX_CLASSES,
     STREAMING_CLASSES,
     misses_tensor_cores,
-    work_class,
 )
 from stepwatch.analysis.occupancy import find_occupancy
 from stepwatch.analysis.pacing import Pacing
 from stepwatch.analysis.results import ComputeMix, Cost, Costs
-from stepwatch.analysis.syncs import count_syncs, find_sync_loss
+from stepwatch.analysis.runtime_calls import releases_memory
+from stepwatch.analysis.syncs import find_sync_loss
 from stepwatch.analysis.timeline import TIMED_CAUSES, Call, Timeline, Work
 
 
@@ -42,10 +41,10 @@ class _Measurement:
         lost = {cause: self._timed(cause, saving if cause == "checkpoint" else []) for cause in TIMED_CAUSES}
         lost["transfer"] = self._transfer(copying)
         lost["communication"] = self._communication()
-        lost["allocator"] = self._during(self.idle.by_cause["allocator"], self._count("allocator"))
+        lost["allocator"] = self._allocator()
         host_code = self.idle.by_cause["host_code"]
         long_gaps = sum(end - start >= thresholds.HOST_CODE_NS for start, end in host_code)
-        lost["host_code"] = self._during(host_code, long_gaps)
+        lost["host_code"] = Cost(total(host_code) / 1e9, long_gaps, self.blame.during(host_code))
         lost["sync"], lost["launch"] = self._sync_and_launch()
         lost["unknown"] = Cost(total(self.idle.by_cause["unknown"]) / 1e9)
         transfers = bulk_transfers(self.work)
@@ -64,14 +63,18 @@ class _Measurement:
         start, end = self.pacing.host_span
         return sum(call.kind == kind and start <= call.start < end for call in self.calls)
 
-    def _during(self, spans: Intervals, calls: int) -> Cost:
-        return Cost(total(spans) / 1e9, calls, self.blame.during(spans))
-
     def _timed(self, cause: str, also_lost: Intervals) -> Cost:
         on_host = intersect(self.timeline.time_in(cause), [self.pacing.host_span])
         lost = total(self.idle.by_cause[cause]) + total(also_lost)
         hidden = max(0, total(on_host) - lost)
         return Cost(lost / 1e9, len(on_host), self.blame.during(on_host), hidden_seconds=hidden / 1e9)
+
+    def _allocator(self) -> Cost:
+        idle = self.idle.by_cause["allocator"]
+        # Allocating again all over the step is only the consequence of giving the memory back.
+        releases = [(call.start, call.end) for call in self.calls if releases_memory(call)]
+        site = self.blame.during(releases) or self.blame.during(idle)
+        return Cost(total(idle) / 1e9, self._count("allocator"), site)
 
     def _transfer(self, copying: Intervals) -> Cost:
         transfers = [work for work in self.work if work.kind == "transfer"]
@@ -80,7 +83,7 @@ class _Measurement:
         return Cost(lost / 1e9, len(transfers), site)
 
     def _communication(self) -> Cost:
-        collectives = [work for work in self.work if work_class(work) == "communication"]
+        collectives = [work for work in self.work if work.kernel_class == "communication"]
         return Cost(total(self.occupancy.communication) / 1e9, len(collectives), self._launcher(collectives))
 
     def _sync_and_launch(self) -> tuple[Cost, Cost]:
@@ -88,7 +91,7 @@ class _Measurement:
         loss = find_sync_loss(self.calls, self.work, short, self.occupancy.compute, self.pacing)
         sync = Cost(
             loss.lost_ns / 1e9,
-            count_syncs(self.calls, self.pacing),
+            loss.calls,
             self.blame.making(loss.weighted_calls),
             recoverable_ratio=loss.direct_ns / loss.lost_ns if loss.lost_ns else 1.0,
         )
@@ -97,20 +100,20 @@ class _Measurement:
 
     def _mix(self) -> ComputeMix:
         groups: dict[str, list[Work]] = {"matrix": [], "fp32": [], "streaming": []}
-        nanoseconds: Counter[str] = Counter()
+        whole = 0
         for work in self.work:
-            label = work_class(work)
+            label = work.kernel_class
             if work.kind == "transfer" or label == "communication":
                 continue
             duration = work.end - work.start
-            nanoseconds["all"] += duration
+            whole += duration
             if label in MATRIX_CLASSES:
                 groups["matrix"].append(work)
                 if self.timeline.has_tensor_cores and misses_tensor_cores(work.name):
                     groups["fp32"].append(work)
             elif label in STREAMING_CLASSES and duration >= thresholds.STREAMING_KERNEL_NS:
                 groups["streaming"].append(work)
-        whole = nanoseconds["all"] or 1
+        whole = whole or 1
         share = {name: sum(work.end - work.start for work in group) / whole for name, group in groups.items()}
         return ComputeMix(
             matrix_ratio=share["matrix"],

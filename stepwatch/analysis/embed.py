@@ -11,8 +11,6 @@ from stepwatch.analysis.evidence import WindowRecord
 
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[\s*')
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d{1,20})')
-# TensorBoard's plug-in finds these phases by torch's own names for them.
-_VIEWER_NAMES = {"input": "enumerate(DataLoader)#__next__", "optimizer": "Optimizer.step#step"}
 
 
 def embed_record(raw_trace: bytes, record: WindowRecord) -> bytes:
@@ -60,5 +58,4 @@ def _spans(record: WindowRecord) -> Iterator[tuple[str, int, int]]:
         # Viewers need a thread's spans to nest, so a range that crosses a step's edge is cut there.
         for stamp in record.ranges:
             if stamp.start_ns < end and stamp.end_ns > start:
-                name = _VIEWER_NAMES.get(stamp.kind, stamp.name)
-                yield name, max(start, stamp.start_ns), min(end, stamp.end_ns)
+                yield stamp.name, max(start, stamp.start_ns), min(end, stamp.end_ns)

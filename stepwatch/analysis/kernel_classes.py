@@ -3,16 +3,14 @@
 import re
 from functools import lru_cache
 
-from stepwatch.analysis.timeline import Work
-
 MATRIX_CLASSES = frozenset({"matrix", "attention", "convolution"})
 STREAMING_CLASSES = frozenset({"elementwise", "reduction", "copy"})
 
 # The first match wins. Fused Triton kernels are named after the operators around them, so they come early.
 _CLASSES = (
-    ("communication", r"^(void )?(nccl|rccl|hccl|msccl)|all_?reduce|cross_device_reduce"),
     ("elementwise", r"^triton_(poi|for)_"),
     ("reduction", r"^triton_(red|per|spl)_"),
+    ("communication", r"^(void )?(nccl|rccl|hccl|msccl)|(?<![a-z])all_?reduce|cross_device_reduce"),
     ("attention", r"flash|fmha|sdpa|attention|attn"),
     ("copy", r"nchwtonhwc|nhwctonchw|transpose|catarray|copy_kernel|tensortransform"),
     ("convolution", r"conv(?!ert)|fprop|dgrad|wgrad|winograd|[sh]\d*cudnn|igemm_(fwd|bwd|wrw)|fft2d"),
@@ -28,10 +26,6 @@ _TENSOR_CORES_OR_HALF = re.compile(r"tf32|tensorop|wmma|half|bfloat|bf16|fp16")
 def kernel_class(name: str) -> str:
     lowered = name.lower()
     return next((label for label, pattern in _CLASSES if re.search(pattern, lowered)), "other")
-
-
-def work_class(work: Work) -> str:
-    return kernel_class(work.name) if work.kind == "kernel" else "copy"
 
 
 @lru_cache(maxsize=8192)

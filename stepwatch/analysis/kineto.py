@@ -5,9 +5,12 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 
 from stepwatch.analysis.errors import TraceError
-from stepwatch.analysis.intervals import union
+from stepwatch.analysis.intervals import Interval, union
+from stepwatch.analysis.kernel_classes import kernel_class
 from stepwatch.analysis.kineto_schema import NOT_A_TRACE, Arguments, Event, Export
 from stepwatch.analysis.python_calls import ranges_from_calls, samples_from_calls
 from stepwatch.analysis.record import apply_record
@@ -37,7 +40,7 @@ _BACKWARD_OPERATOR = re.compile(r"autograd::engine::evaluate_function|\w+Backwar
 _RANGE_KINDS = re.compile(
     r"(?P<step>ProfilerStep#)"
     r"|(?P<input>enumerate\(DataLoader\)|enumerate\(DataPipe\))"
-    r"|(?P<optimizer>Optimizer\.(?:step|zero_grad)#)"
+    r"|(?P<optimizer>Optimizer\.step#)"
     r"|(?P<collective>gloo:)"
     r"|(?P<compile>.*\(dynamo_timed\)$)"
 )
@@ -49,7 +52,7 @@ def read_timeline(export: Export) -> Timeline:
         raise TraceError(f"{NOT_A_TRACE}: it has no traceEvents")
     events = _Events(export.trace_events)
     timeline = Timeline(format="kineto", origin_ns=export.base_time_nanoseconds + events.origin_us * 1000)
-    _read_device(events, timeline)
+    _read_work(events, _read_calls(events, timeline), timeline)
     _read_host(events, timeline)
     timeline.memory = _read_memory(events)
     _read_properties(export, events, timeline)
@@ -78,18 +81,21 @@ class _Events:
             self.by_category.setdefault((category or "").lower(), []).extend(group)
         self.origin_us = next((int(event.ts) for event in events if event.ph == "X" and event.ts), 0)
 
-    def timed(self, *categories: str) -> Iterator[tuple[int, int, str, Event]]:
-        origin = self.origin_us
-        for category in categories:
-            for event in self.by_category.get(category, ()):
-                start = round(((event.ts or 0.0) - origin) * 1000)
-                duration = event.dur
-                end = start + round(duration * 1000) if duration and duration > 0 else start
-                yield start, end, sys.intern(event.name or ""), event
+    def of(self, *categories: str) -> Iterator[Event]:
+        return chain.from_iterable(self.by_category.get(category, ()) for category in categories)
+
+    def interval(self, event: Event) -> Interval:
+        start = round(((event.ts or 0.0) - self.origin_us) * 1000)
+        # An event that never finished has a negative duration.
+        return start, (start + round(event.dur * 1000) if event.dur and event.dur > 0 else start)
 
     def spans(self, *categories: str) -> list[Span]:
-        found = self.timed(*categories)
-        return [Span(start, end, name, _thread(event.tid)) for start, end, name, event in found]
+        spans = []
+        for event in self.of(*categories):
+            if event.ts is not None:
+                start, end = self.interval(event)
+                spans.append(Span(start, end, sys.intern(event.name or ""), _thread(event.tid)))
+        return spans
 
 
 @lru_cache(maxsize=1024)
@@ -98,21 +104,30 @@ def _thread(tid: int | str | None) -> Thread:
     return int(tid) if isinstance(tid, str) and re.fullmatch(r"\d{1,20}", tid) else tid or 0
 
 
-def _read_device(events: _Events, timeline: Timeline) -> None:
+def _read_calls(events: _Events, timeline: Timeline) -> dict[int | None, Call]:
+    """Returns the calls by correlation id."""
     by_correlation: dict[int | None, Call] = {}
-    for start, end, name, event in events.timed("cuda_runtime", "runtime", "cuda_driver"):
-        if kind := call_kind(name):
-            call = Call(start, end, kind, name, _thread(event.tid))
+    for event in events.of("cuda_runtime", "runtime", "cuda_driver"):
+        if event.name and (kind := call_kind(event.name)) and event.ts is not None:
+            start, end = events.interval(event)
+            call = Call(start, end, kind, sys.intern(event.name), _thread(event.tid))
             correlation = (event.args or _NO_ARGUMENTS).correlation
             # A driver call can repeat the id of the runtime call that made it.
             if correlation is None or by_correlation.setdefault(correlation, call) is call:
                 timeline.calls.append(call)
-    for category, work_kind in _WORK_CATEGORIES.items():
-        for start, end, name, event in events.timed(category):
-            arguments = event.args or _NO_ARGUMENTS
+    timeline.calls.sort(key=attrgetter("start", "end", "name"))
+    return by_correlation
+
+
+def _read_work(events: _Events, calls: dict[int | None, Call], timeline: Timeline) -> None:
+    for category, kind in _WORK_CATEGORIES.items():
+        for event in events.of(category):
+            start, end = events.interval(event)
+            name, arguments = sys.intern(event.name or ""), event.args or _NO_ARGUMENTS
+            label = kernel_class(name) if kind == "kernel" else "copy"
             device = (event.pid or 0) if arguments.device is None else arguments.device
-            work = Work(start, end, work_kind, name, device, by_correlation.get(arguments.correlation))
-            if work_kind == "copy" and _HOST_LINK.search(name):
+            work = Work(start, end, kind, name, label, device, calls.get(arguments.correlation))
+            if kind == "copy" and _HOST_LINK.search(name):
                 work.kind, work.size_bytes = "transfer", arguments.size_bytes or 0
             if not event.ts:
                 timeline.untimed_work.append(work)
@@ -120,7 +135,6 @@ def _read_device(events: _Events, timeline: Timeline) -> None:
             timeline.work.append(work)
             if work.call:
                 work.call.has_work = True
-    timeline.calls.sort(key=lambda call: (call.start, call.end, call.name))
     timeline.work.sort(
         key=lambda work: (work.start, work.end, work.name, work.call.start if work.call else 0)
     )

@@ -59,8 +59,8 @@ def from_device_window(timers: Timers, costs: Costs, utilization: float | None) 
         return {cause: factor * lost_seconds(costs, cause) / pace for cause in causes}
 
     ledger = _Ledger()
-    ledger.grant({"useful": costs.compute_seconds / pace})
-    ledger.grant(seen("transfer"))
+    ledger.grant({"useful": costs.compute_seconds / pace, **seen("transfer")})
+    # Collectives also wait for ranks that the profiler slowed, so they get only what is left.
     ledger.grant(seen("communication"))
     if utilization is not None:
         # The work has grown since the window, or the window's batches were light ones.
@@ -73,7 +73,8 @@ def from_device_window(timers: Timers, costs: Costs, utilization: float | None) 
         ledger.grant({cause: share - hidden})
     # The profiler's cost falls on each launch, so short gaps are the ones to shrink.
     ledger.grant(seen("host_code", "allocator"))
-    ledger.grant(seen("launch", "sync", "unknown"))
+    ledger.grant(seen("sync"))
+    ledger.grant(seen("launch", "unknown"))
     for cause, share in timed.items():
         ledger.grant({cause: share - ledger.shares[cause]})
     growth = thresholds.HOST_GROWTH_FACTOR - 1

@@ -42,12 +42,18 @@ def judge_costs(
     if counters and _contradict_each_other(counters):
         notes.append("The device reports high utilisation and no activity, so its counters are left out.")
         counters = None
-    if costs and not costs.on_cpu and costs.compute_seconds > thresholds.STALE_DEVICE_FACTOR * seconds:
+    if costs and _outdated(costs, seconds):
         notes.append("The job now does less device work than in its latest window, which is left out.")
         costs = None
     case = Case(facts, timers, counters, costs)
     shares = _shares(timers, case)
     return reach_verdict(shares, case, notes + _doubts(shares, case), previous)
+
+
+def _outdated(costs: Costs, seconds: float) -> bool:
+    overfull = not costs.on_cpu and costs.compute_seconds > thresholds.STALE_DEVICE_FACTOR * seconds
+    # If steps were this short before the window too, the host is only running ahead of the device.
+    return overfull and not _close(seconds, pace(costs.baseline))
 
 
 def _shares(timers: Timers, case: Case) -> ledger.Shares:

@@ -27,16 +27,26 @@ def _steady_growth(points: Sequence[MemoryPoint]) -> float | None:
         return None
     if points[-1].seconds - points[0].seconds < thresholds.GROWTH_SHORTEST_SECONDS:
         return None
-    edges = [
-        len(points) * part // thresholds.GROWTH_SEGMENTS for part in range(thresholds.GROWTH_SEGMENTS + 1)
-    ]
-    floors = [min(point.allocated_bytes for point in points[start:end]) for start, end in pairwise(edges)]
-    # The first part is left out, as it may hold the job's start.
-    rises = [later - earlier for earlier, later in pairwise(floors[1:])]
+    # The first part may hold the job's start, so it sets no rate.
+    parts = _parts(points, thresholds.GROWTH_SEGMENTS)[1:]
+    rises = _rises(parts)
     grown = sum(rises)
-    if grown <= thresholds.GROWTH_SMALLEST_SHARE * floors[-1]:
+    if grown <= thresholds.GROWTH_SMALLEST_SHARE * points[-1].allocated_bytes:
         return None
-    if min(rises) < thresholds.GROWTH_EVENNESS * grown / len(rises):
+    uneven = min(rises) < thresholds.GROWTH_EVENNESS * grown / len(rises)
+    deepest_fall = -min(_rises(_parts(points, thresholds.GROWTH_FEWEST_POINTS)))
+    levelled_off = _rises(_parts(parts[-1], 2)) == [0]
+    if uneven or levelled_off or deepest_fall > thresholds.GROWTH_FALL_SHARE * grown:
         return None
-    elapsed = points[edges[-2]].seconds - points[edges[1]].seconds
+    elapsed = parts[-1][0].seconds - parts[0][0].seconds
     return grown / elapsed if elapsed > 0 else None
+
+
+def _parts(points: Sequence[MemoryPoint], count: int) -> list[Sequence[MemoryPoint]]:
+    return [points[len(points) * part // count : len(points) * (part + 1) // count] for part in range(count)]
+
+
+def _rises(parts: list[Sequence[MemoryPoint]]) -> list[int]:
+    """Of the lowest reading in each part, which is the one least swollen by activations."""
+    floors = [min(point.allocated_bytes for point in part) for part in parts]
+    return [later - earlier for earlier, later in pairwise(floors)]

@@ -5,7 +5,6 @@ from collections import Counter
 from msgspec import Struct
 
 from stepwatch.analysis.intervals import Interval, Intervals, intersect, split, subtract, union
-from stepwatch.analysis.kernel_classes import work_class
 from stepwatch.analysis.timeline import Work
 
 
@@ -34,7 +33,7 @@ def by_engine(device_work: list[Work]) -> tuple[Intervals, Intervals, Intervals]
     for work in device_work:
         if work.kind == "transfer":
             transfer.append((work.start, work.end))
-        elif work_class(work) == "communication":
+        elif work.kernel_class == "communication":
             communication.append((work.start, work.end))
         else:
             compute.append((work.start, work.end))

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from stepwatch.analysis.timeline import CallKind
+from stepwatch.analysis.timeline import Call, CallKind
 
 _KINDS: tuple[tuple[CallKind, str], ...] = (
     ("graph", r"GraphLaunch"),
@@ -18,3 +18,13 @@ _KINDS: tuple[tuple[CallKind, str], ...] = (
 def call_kind(name: str) -> CallKind | None:
     """`None` for queries and other calls that explain no idle time."""
     return next((kind for kind, pattern in _KINDS if re.search(pattern, name)), None)
+
+
+def blocks_host(call: Call) -> bool:
+    # HIP reads a tensor with one blocking copy, where CUDA makes a copy and a synchronisation.
+    blocking_copy = call.kind == "copy" and "Memcpy" in call.name and "Async" not in call.name
+    return call.kind == "sync" or blocking_copy
+
+
+def releases_memory(call: Call) -> bool:
+    return call.kind == "allocator" and re.search(r"Free|Unmap|Release", call.name) is not None

@@ -7,10 +7,12 @@ from msgspec import Struct
 from stepwatch.analysis import thresholds
 from stepwatch.analysis.intervals import Intervals, intersect, total, union
 from stepwatch.analysis.pacing import Pacing
+from stepwatch.analysis.runtime_calls import blocks_host
 from stepwatch.analysis.timeline import Call, Work
 
 
 class SyncLoss(Struct, frozen=True):
+    calls: int
     lost_ns: int
     direct_ns: int  # what removing the calls would win back, with launching no faster
     weighted_calls: list[tuple[Call, int]]
@@ -21,9 +23,8 @@ def find_sync_loss(
 ) -> SyncLoss:
     syncs = _synchronizations(calls, pacing)
     if not syncs:
-        return SyncLoss(0, 0, [])
-    launches = [call.end for call in calls if call.has_work]
-    launches.sort()
+        return SyncLoss(0, 0, 0, [])
+    launches = sorted(call.end for call in calls if call.has_work)
     aftermath = union((call.start, _queue_restarted(launches, call)) for call in syncs)
     restarting = total(intersect(short_gaps, aftermath))
     # Had the host not waited for a busy device, it would have launched ahead for that long.
@@ -34,26 +35,17 @@ def find_sync_loss(
     short = total(short_gaps)
     direct = min(short, restarting + waited)
     frequent = len(syncs) >= thresholds.FREQUENT_SYNCS_PER_STEP * len(pacing.units)
-    if frequent and direct >= thresholds.FREQUENT_SYNC_GAP_SHARE * short:
+    if frequent and restarting >= thresholds.FREQUENT_SYNC_GAP_SHARE * short:
         # The host can never get ahead, so faster launching would not help until these are gone.
-        return SyncLoss(short, direct, [(call, 1) for call in syncs])
-    return SyncLoss(direct, direct, [(call, call.end - call.start) for call in waits])
-
-
-def count_syncs(calls: list[Call], pacing: Pacing) -> int:
-    return len(_synchronizations(calls, pacing))
+        return SyncLoss(len(syncs), short, direct, [(call, 1) for call in syncs])
+    return SyncLoss(len(syncs), direct, direct, [(call, call.end - call.start) for call in waits])
 
 
 def _synchronizations(calls: list[Call], pacing: Pacing) -> list[Call]:
     start, end = pacing.host_span
     # After the last launch there is nothing to delay: that one is the profiler's own.
     end = min(end, max((call.start for call in calls if call.has_work), default=start))
-    return [call for call in calls if start <= call.start <= end and _blocks(call)]
-
-
-def _blocks(call: Call) -> bool:
-    # HIP reads a tensor with one blocking copy, where CUDA makes a copy and a synchronisation.
-    return call.kind == "sync" or (call.kind == "copy" and "Memcpy" in call.name and "Async" not in call.name)
+    return [call for call in calls if start <= call.start <= end and blocks_host(call)]
 
 
 def _queue_restarted(launches: list[int], sync: Call) -> int:

@@ -19,7 +19,7 @@ QUEUED_GAP_NS = 200_000  # queued work that waits longer is held up by something
 BULK_COPY_BYTES = 256 * 1024
 LAUNCHES_AFTER_SYNC = 4  # gaps before this many launches are a synchronisation's direct cost
 FREQUENT_SYNCS_PER_STEP = 8
-FREQUENT_SYNC_GAP_SHARE = 0.15  # of the time in short gaps
+FREQUENT_SYNC_GAP_SHARE = 0.15  # of the time in short gaps, spent in those direct costs
 COPY_SAMPLE_REACH_NS = 250_000  # a stack sample further than this from a copy shows another line
 
 # A busy but inefficient device.
@@ -60,6 +60,7 @@ GROWTH_FEWEST_POINTS = 24
 GROWTH_SHORTEST_SECONDS = 60.0
 GROWTH_SEGMENTS = 6
 GROWTH_EVENNESS = 0.25  # each segment's rise, over the mean rise
+GROWTH_FALL_SHARE = 0.5  # of the growth; a deeper fall shows that the memory gets freed
 GROWTH_SMALLEST_SHARE = 0.005  # of the memory in use
 
 # Comparing.

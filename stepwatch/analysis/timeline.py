@@ -34,6 +34,7 @@ class Work(Struct, gc=False):
     end: int
     kind: WorkKind
     name: str
+    kernel_class: str  # as in `kernel_classes`; whatever is no kernel is a `copy`
     device: int | str
     call: Call | None = None
     size_bytes: int = 0

@@ -19,7 +19,7 @@ def reach_verdict(shares: Shares, case: Case, notes: list[str], previous: Verdic
     ledger = {name: share for name, share in ranked if share > _ROUNDING_ERROR}
     findings = tuple(_finding(cause, ledger[cause], case) for cause in _found_causes(ledger, case, previous))
     doubtful = ledger.get("unknown", 0.0)
-    if not findings and _profiler_may_explain(ledger, case):
+    if _profiler_may_explain(ledger, case):
         doubtful += ledger["launch"]
         notes = [
             *notes,
@@ -41,11 +41,12 @@ def _found_causes(ledger: Shares, case: Case, previous: Verdict | None) -> list[
 
     lost = [cause for cause in ledger if cause in LOST_CAUSES]
     found = [cause for cause in lost if ledger[cause] >= _threshold(cause, case) * eased(cause)]
-    plain = [cause for cause in lost if _threshold(cause, case) == thresholds.FINDING_SHARE]
-    if not found and plain:
-        scattered = sum(ledger[cause] for cause in plain)
-        return plain[:1] if scattered >= thresholds.SCATTERED_LOSS_SHARE * eased(plain[0]) else []
-    return found
+    if found:
+        # A smaller loss is not named the cause while more time goes to launching.
+        return ["launch", *found] if lost[0] == "launch" != found[0] and not case.on_cpu else found
+    small = [cause for cause in lost if _threshold(cause, case) == thresholds.FINDING_SHARE]
+    scattered = sum(ledger[cause] for cause in small)
+    return small[:1] if small and scattered >= thresholds.SCATTERED_LOSS_SHARE * eased(small[0]) else []
 
 
 def _threshold(cause: str, case: Case) -> float:

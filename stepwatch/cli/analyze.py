@@ -87,7 +87,7 @@ def _print_overview(analyses: list[Analysis]) -> None:
         )
         for analysis in analyses
     ]
-    print_table(("Trace", "Rank", "Step", "Useful", "Cause", "Lost", "Where"), rows)
+    print_table(("Trace", "Rank", "Step", "Useful", "Cause", "Lost", "Where"), rows, leading_gap=False)
     least_useful = min(
         analyses, key=lambda analysis: (bool(analysis.defect), analysis.ledger.get("useful", 0.0))
     )

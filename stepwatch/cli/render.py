@@ -78,14 +78,15 @@ def print_comparison(comparison: Comparison) -> None:
     _print_changes("Operator", comparison.operators)
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, leading_gap: bool = True) -> None:
     """The first column is a name, which is cut to fit. The others are aligned right."""
     if not rows:
         return
     table = [[plain(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     name_width = min(widths[0], max(len(header[0]), 20, _width() - sum(width + 2 for width in widths[1:])))
-    _line("")
+    if leading_gap:
+        _line("")
     for number, (name, *cells) in enumerate(table):
         figures = "".join(cell.rjust(width + 2) for cell, width in zip(cells, widths[1:], strict=True))
         _line(clipped(name, name_width).ljust(name_width) + figures, bold=number == 0)

@@ -1,0 +1,66 @@
+import pytest
+
+from stepwatch.analysis.analyze import analyze_file
+from stepwatch.analysis.compare import compare
+from stepwatch.analysis.evidence import JobFacts, Timers
+from tests.analysis import loops
+from tests.analysis.simulation import ADD, window
+from tests.analysis.test_recordings import RECORDINGS
+
+
+def test_a_slowdown_is_explained_by_its_cause_and_line(tmp_path):
+    comparison = compare(window(tmp_path, loops.healthy), window(tmp_path, loops.busy_python))
+    assert comparison.change_ratio == pytest.approx(1.5, abs=0.01)
+    assert comparison.significant
+    assert [change.name for change in comparison.causes] == ["host_code"]
+    assert comparison.kernels == ()
+    assert "host_code at train.py:20 +30 ms" in comparison.summary
+
+
+def test_kernels_are_compared_for_each_step(tmp_path):
+    def slower(job):
+        job.model()
+        job.launch(5000, 12, name=ADD)
+
+    [change] = compare(window(tmp_path, loops.healthy, steps=3), window(tmp_path, slower, steps=6)).kernels
+    assert (change.name, change.before_seconds, change.after_seconds) == (ADD, 0, pytest.approx(0.005))
+
+
+def test_on_the_cpu_operators_are_compared(tmp_path):
+    def slower(job):
+        loops.cpu_healthy(job)
+        job.operator(9000, 12, name="aten::sort")
+
+    before, after = (window(tmp_path, loop, facts=JobFacts()) for loop in (loops.cpu_healthy, slower))
+    assert "aten::sort +9 ms" in compare(before, after).summary
+
+
+def test_a_change_within_the_spread_is_not_significant(tmp_path):
+    def uneven(kernel):
+        def loop(job):
+            job.model(kernel=kernel + 200 * (len(job.marks) % 3))
+
+        return window(tmp_path, loop, baseline=Timers())
+
+    comparison = compare(uneven(500), uneven(550))
+    assert comparison.change_ratio == pytest.approx(50 / 700, rel=0.01)
+    assert comparison.significant is False
+    assert "within the spread" in comparison.summary
+
+
+def test_a_poor_trace_is_not_used_to_explain_a_change(tmp_path):
+    def lose_kernels(job):
+        job.events = [event for event in job.events if event["cat"] != "kernel"]
+
+    comparison = compare(window(tmp_path, loops.healthy), window(tmp_path, loops.uploads, edit=lose_kernels))
+    assert comparison.change_ratio > 1
+    assert comparison.causes == comparison.kernels == ()
+    assert "no_kernels" in comparison.notes[0]
+
+
+def test_traces_without_steps_compare_only_with_each_other(tmp_path):
+    healthy, copy = (
+        analyze_file(RECORDINGS / f"{name}.kernels.pt.trace.json.gz") for name in ("healthy", "copy")
+    )
+    assert compare(healthy, copy).causes[0].name == "transfer"
+    assert compare(healthy, window(tmp_path, loops.healthy)).change_ratio is None
