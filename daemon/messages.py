@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stepwatch.agent import wire
-from stepwatch.analysis.evidence import JobFacts, Timers
+from stepwatch.analysis.evidence import JobFacts, Site, Timers
 from stepwatch.model import Allocator
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -21,6 +21,7 @@ class Hello(Struct, frozen=True, tag="hello"):
     rank: Count = 0
     world_size: Count = 1
     pid: Count = 0
+    alerts: bool = True
 
 
 class Report(Struct, frozen=True, tag="report"):
@@ -43,6 +44,8 @@ class Report(Struct, frozen=True, tag="report"):
     allocator: Allocator | None = None
     idle: bool = False
     moving: bool = False
+    stack: Annotated[tuple[Site, ...], Meta(max_length=64)] = ()
+    peer_group: Annotated[str, Meta(pattern=r"^[0-9a-f]{1,16}\Z")] | None = None
     obstacle: Word | None = None
     window_open: bool = False
     always_on_seconds: Seconds = 0.0
@@ -86,7 +89,11 @@ class WindowQuery(Struct, frozen=True, tag="stored_window"):
     id: Count
 
 
-Message = Hello | Report | WindowClosed | StatusQuery | ProfileQuery | WindowQuery
+class PauseQuery(Struct, frozen=True, tag="pause"):
+    seconds: Annotated[float, Meta(ge=0, le=86400)]  # 0 resumes
+
+
+Message = Hello | Report | WindowClosed | StatusQuery | ProfileQuery | WindowQuery | PauseQuery
 
 
 class _Envelope(Struct):

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stepwatch.daemon.tenants import user_name
-from stepwatch.model import Holder
-from stepwatch.readings import Device, DeviceProcess
+from stepwatch.readings import Device, DeviceProcess, Holder
 
 UNKNOWN_OWNER = "unknown"
 # The kernel's fixed inode of the first PID namespace.

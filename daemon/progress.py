@@ -1,5 +1,6 @@
 """A workload's state, from when it last stepped and last moved at all."""
 
+import math
 from collections import deque
 
 from stepwatch.daemon.messages import Report
@@ -8,11 +9,13 @@ STEPS_TO_START = 2
 # A stall is a silence this many times longer than the job's own recurring ones.
 STALL_FACTOR = 3.0
 SPINNING_UTILIZATION = 0.9
+SILENT_REPORTS = 15
 
 
 class Progress:
     def __init__(self, now: float) -> None:
-        self.stepped_at = self._moved_at = now
+        self.stepped_at = self._moved_at = self._heard_at = now
+        self._patience = math.inf
         self._report = Report()
         self._silences: deque[float] = deque(maxlen=16)
 
@@ -23,7 +26,11 @@ class Progress:
             if self._report.steps and not self._report.idle and now - self._moved_at > 2 * report_seconds:
                 self._silences.append(now - self._moved_at)
             self._moved_at = now
-        self._report = report
+        self._report, self._heard_at = report, now
+        self._patience = SILENT_REPORTS * report_seconds
+
+    def answering(self, now: float) -> bool:
+        return now - self._heard_at < self._patience
 
     def state(self, now: float, usual_gap: float, stall_after: float, utilization: float | None) -> str:
         """`usual_gap` is how long a healthy job may go between reports of a new step."""

@@ -9,8 +9,7 @@ from stepwatch.daemon.devices.host import HostSampler
 from stepwatch.daemon.devices.process_watcher import ProcessWatcher
 from stepwatch.daemon.devices.sampler import Sampler
 from stepwatch.daemon.owners import holders_of
-from stepwatch.model import Holder
-from stepwatch.readings import Host, ProcessUsage, Source, Sweep
+from stepwatch.readings import Holder, Host, ProcessUsage, Source, Sweep
 
 log = logging.getLogger("stepwatch")
 

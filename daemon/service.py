@@ -49,7 +49,7 @@ class Daemon:
             listener = cleanup.enter_context(bind_socket(self.settings.socket))
             cleanup.callback(self.settings.socket.unlink, missing_ok=True)
             store = cleanup.enter_context(contextlib.closing(Store(self.settings.state_dir)))
-            web = cleanup.enter_context(WebServer(self.settings.listen, lambda: self.snapshot))
+            web = cleanup.enter_context(WebServer(self.settings, lambda: self.snapshot, store))
             self._intake = Intake(store, lambda: self.settings, self._errors)
             cleanup.push_async_callback(self._intake.close)
             self._clients = Clients(

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 PREFIX = "STEPWATCH_"
 # Variables of the agent, the commands and the tests, which a daemon's environment may hold too.
-_OTHER_VARIABLES = ("config", "name", "disable", "corpus")
+_OTHER_VARIABLES = ("config", "name", "disable", "alerts", "handover", "corpus")
 # Kubernetes sets these in every pod of a namespace that has a Service named stepwatch.
 _SERVICE_VARIABLE = re.compile(r".*_(SERVICE_(HOST|PORT\w*)|PORT_\d+_\w+)=.*|.*_PORT=(tcp|udp)://.*")
 
@@ -43,6 +43,9 @@ class Settings:
         values.socket_path, _default_socket(), "Socket for agents and commands.", restart=True
     )
     state_dir: Path = _setting(values.path, _default_state_dir(), "Where windows are stored.", restart=True)
+    token_file: Path | None = _setting(
+        values.optional_path, "", "Holds the token for pages. Empty: one is made in state_dir.", restart=True
+    )
     sample_interval: float = _setting(values.duration("50ms", "1m"), "1s", "Time between device readings.")
     window_interval: float = _setting(
         values.duration("100ms"), "10m", "Time between scheduled windows, if the budget allows."

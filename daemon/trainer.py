@@ -290,6 +290,11 @@ class Trainer:
                 kind: report.timer_seconds[kind] for kind in wire.TIMERS if kind in report.timer_seconds
             },
             sections={clean(name): totals for name, totals in report.sections.items()},
+            alerts=self.hello.alerts,
+            answering=self.ended_at is not None or self._progress.answering(now),
+            stack=report.stack if self.state in ("stalled", "hung") else (),
+            peer_group=report.peer_group,
+            collective_wait_ratio=None,
             verdict=self._verdict,
             ledger_seconds=dict(self._ledger_seconds),
             state_seconds=dict(self._state_seconds),

@@ -98,6 +98,10 @@ def path(value: object) -> Path:
     return Path(os.path.abspath(os.path.expanduser(value.strip())))
 
 
+def optional_path(value: object) -> Path | None:
+    return None if value == "" else path(value)
+
+
 def socket_path(value: object) -> Path:
     if len(os.fsencode(found := path(value))) > _MAX_SOCKET_PATH_BYTES:
         raise ValueError(f"a socket's path can have at most {_MAX_SOCKET_PATH_BYTES} bytes")

@@ -11,6 +11,8 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+from stepwatch.daemon.settings import Settings
+from stepwatch.daemon.store import Store
 from stepwatch.daemon.toml_file import SettingsError
 from stepwatch.exporters.exposition import CONTENT_TYPE, render
 from stepwatch.model import Snapshot
@@ -25,7 +27,9 @@ class WebServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, address: tuple[str, int], snapshot: Callable[[], Snapshot]) -> None:
+    def __init__(self, settings: Settings, snapshot: Callable[[], Snapshot], store: Store) -> None:
+        address = settings.listen
+        self.store = store
         self.snapshot = snapshot
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         try:

@@ -43,6 +43,7 @@ GROUPS: tuple[Group[Any], ...] = (
     device_metrics.holders,
     device_metrics.host,
     workload_metrics.steps,
+    workload_metrics.stacks,
     workload_metrics.ledger,
     workload_metrics.verdicts,
     workload_metrics.resources,

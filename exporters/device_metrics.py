@@ -1,8 +1,7 @@
 """The catalogue's metrics of devices, their owners and the host."""
 
 from stepwatch.exporters.metric import Group
-from stepwatch.model import Holder
-from stepwatch.readings import Device, Host
+from stepwatch.readings import Device, Holder, Host
 
 devices: Group[Device] = Group("Devices", ("uuid",), lambda s: (((d.uuid,), d) for d in s.devices))
 devices.add(

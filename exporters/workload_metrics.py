@@ -1,5 +1,6 @@
 """The catalogue's metrics of training processes."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -38,6 +39,12 @@ steps.add(
     "1 for the present state: starting, training, working, idle, stalled, hung or ended.",
     lambda w: {w.state: 1},
     "state",
+)
+steps.field("workload_answering", "answering", "0 once the process's agent has fallen silent.")
+steps.add(
+    "workload_alerts_off",
+    "1 if the job opted out, with STEPWATCH_ALERTS=off.",
+    lambda w: None if w.alerts else 1,
 )
 steps.field("steps_total", "steps", "Training steps.")
 steps.field("micro_batches_total", "micro_batches", "Backward passes, at least one for each step.")
@@ -106,6 +113,26 @@ ledger.add(
     "Device-seconds in a state. Those in training are the sum of the lost, useful and unexplained ones.",
     lambda w: w.state_seconds,
     "state",
+)
+
+
+ledger.add(
+    "collective_wait_ratio",
+    "Share of the step spent waiting in collectives. Among equal peers, a straggler waits least.",
+    lambda w: {w.peer_group or "": w.collective_wait_ratio},
+    "peers",
+)
+
+
+def _standing(workload: Workload, snapshot: Snapshot) -> str | None:
+    if not workload.stack or snapshot.hide_lines:
+        return None
+    return _label(f"{os.path.basename(workload.stack[0].file)}:{workload.stack[0].line}")
+
+
+stacks: Group[str] = _group("Steps", _standing)
+stacks.add(
+    "stack_info", "The file:line at which a stalled or hung rank stands.", lambda where: {where: 1}, "where"
 )
 
 

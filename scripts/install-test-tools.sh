@@ -5,7 +5,10 @@ cd "$(dirname "$0")/.."
 PATH="$PATH:$PWD/.tools/bin"
 
 # program:Debian package
-DEBIAN="gcc:gcc git:git prometheus:prometheus prometheus-alertmanager:prometheus-alertmanager"
+DEBIAN="gcc:gcc git:git prometheus:prometheus prometheus-alertmanager:prometheus-alertmanager
+    chromium:chromium g++:g++ systemd-analyze:systemd ip:iproute2 openssl:openssl"
+# program:conda-forge package
+CONDA="helm:kubernetes-helm kube-apiserver:kubernetes-server kubectl:kubernetes-client etcd:etcd"
 
 missing() {
     for pair in "$@"; do
@@ -24,7 +27,13 @@ if [ -n "$packages" ] && command -v apt-get >/dev/null; then
         true
 fi
 
-packages=$(missing $DEBIAN)
+packages=$(missing $CONDA)
+if [ -n "$packages" ] && command -v micromamba >/dev/null; then
+    [ -d .tools/conda-meta ] && action=install || action=create
+    micromamba $action --quiet --yes --prefix "$PWD/.tools" --channel conda-forge $packages || true
+fi
+
+packages=$(missing $DEBIAN $CONDA)
 if [ -n "$packages" ]; then
     echo "Could not install: $packages- the tests that need these are skipped." >&2
     [ -z "${CI:-}" ]

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from stepwatch.analysis.evidence import JobFacts
+from stepwatch.analysis.evidence import JobFacts, Site
 from stepwatch.analysis.results import Analysis, MemoryOutlook, Verdict
-from stepwatch.readings import Device, DeviceProcess, Host, ProcessUsage, Source
+from stepwatch.readings import Device, DeviceProcess, Holder, Host, ProcessUsage, Source
 
 STATES = ("starting", "training", "working", "idle", "stalled", "hung", "ended")
 WINDOW_OUTCOMES = ("ok", "poor", "skipped", "aborted", "too_large", "failed")
@@ -64,6 +64,12 @@ class Workload(Struct, frozen=True, kw_only=True):
     timer_seconds: dict[str, float]
     sections: dict[str, tuple[float, int]]  # seconds and calls
 
+    alerts: bool  # False if the job has opted out
+    answering: bool  # False once its agent has fallen silent
+    stack: tuple[Site, ...]  # where it stands while stalled or hung, innermost first
+    peer_group: str | None  # the same for ranks that do the same work
+    collective_wait_ratio: float | None
+
     verdict: Verdict
     ledger_seconds: dict[str, float]  # device-seconds while training, by the ledger's parts
     state_seconds: dict[str, float]  # device-seconds in each state
@@ -80,16 +86,6 @@ class Workload(Struct, frozen=True, kw_only=True):
     overhead_seconds: float
     budgeted_overhead_seconds: float  # without the first window and those on demand
     slowdown_after_window: float | None
-
-
-class Holder(Struct, frozen=True, kw_only=True):
-    """One owner's use of a device, with or without the agent."""
-
-    uuid: str
-    owner: str
-    processes: int = 0
-    memory_bytes: int | None = None
-    utilization: float | None = None
 
 
 class Health(Struct, frozen=True, kw_only=True):
@@ -112,3 +108,4 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     workloads: tuple[Workload, ...] = ()
     hide_lines: bool = False
     top_kernels: int = 0
+    dcgm_hostname_label: str | None = None  # set when dcgm-exporter's metrics are served too

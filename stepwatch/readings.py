@@ -70,6 +70,16 @@ class Device(Struct, frozen=True):
     unsupported: tuple[str, ...] = ()
 
 
+class Holder(Struct, frozen=True, kw_only=True):
+    """One owner's use of a device, with or without the agent."""
+
+    uuid: str
+    owner: str
+    processes: int = 0
+    memory_bytes: int | None = None
+    utilization: float | None = None
+
+
 class Source(Struct, frozen=True):
     """The health of one source of readings."""
 

@@ -13,7 +13,14 @@ _VAGUE_SCRIPTS = ("__main__", "main")
 
 def identity() -> Message:
     rank, world_size = rank_and_world_size()
-    return {"name": workload_name(), "rank": rank, "world_size": world_size, "pid": os.getpid()}
+    alerts = os.environ.get("STEPWATCH_ALERTS", "").lower() not in ("0", "off", "false", "no")
+    return {
+        "name": workload_name(),
+        "rank": rank,
+        "world_size": world_size,
+        "pid": os.getpid(),
+        "alerts": alerts,
+    }
 
 
 def workload_name() -> str:

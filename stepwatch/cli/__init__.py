@@ -9,7 +9,21 @@ from stepwatch import __version__
 from stepwatch.cli.errors import UserError
 
 # A command's module has its name and a function `command`.
-COMMANDS = ("demo", "serve", "run", "status", "profile", "analyze", "compare", "doctor", "install-agent")
+COMMANDS = (
+    "demo",
+    "serve",
+    "run",
+    "status",
+    "profile",
+    "analyze",
+    "compare",
+    "doctor",
+    "install-agent",
+    "generate",
+    "report",
+    "pause",
+    "top",
+)
 
 
 def main() -> None:

@@ -52,7 +52,7 @@ def test_slowdown_triggers_a_window_that_says_what_changed(node):
         ]
 
     (change, *_) = job.wait_for(changes, "a triggered window")
-    assert "slower" in change
+    assert line_of(node.folder / "train.py", "busy line") in change
     assert daemon.good_windows()[-1]["reason"] == "triggered"
     assert change in daemon.output
     job.wait_for(lambda: daemon.workload()["cause"] == "host_code", "the new cause")

@@ -39,7 +39,7 @@ for step, batch in enumerate(torch.utils.data.DataLoader(Rows(), batch_size=None
     elif trouble == "gc":
         gc.collect()  # the gc line
     elif trouble == "checkpoint" and step % 5 == 0:
-        torch.save([torch.zeros(2) for _ in range(3000)], trouble_file.with_suffix(".pt"))  # the checkpoint line
+        torch.save([torch.zeros(2) for _ in range(3000)], "model.pt")  # the checkpoint line
     elif trouble == "stall":
         time.sleep(3600)  # the stalled line
     elif trouble == "end":
@@ -48,7 +48,7 @@ for step, batch in enumerate(torch.utils.data.DataLoader(Rows(), batch_size=None
 
 
 def start_loop(node, trouble="", name="train", env=None):
-    """`trouble` is input, host_code, gc, checkpoint, stall or end. The script is `NAME.py` in the node's folder."""
+    """`trouble` is input, host_code, gc, checkpoint, stall or end. The script is NAME.py."""
     set_trouble(node, trouble, name)
     return node.train(LOOP, name=name, env=env)
 
