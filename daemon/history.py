@@ -19,8 +19,8 @@ _MEANS = ("utilization", "graphics_active", "sm_active", "tensor_active", "fp32_
 class CounterSums:
     """Running sums of device readings, so that the mean over any stretch is a subtraction."""
 
-    def __init__(self) -> None:
-        self.sums: defaultdict[str, float] = defaultdict(float)
+    def __init__(self, sums: dict[str, float]) -> None:
+        self.sums = defaultdict(float, sums)
 
     def add(self, device: Device) -> None:
         readings = {name: getattr(device, name) for name in _MEANS}
@@ -60,15 +60,26 @@ class History:
     """Indexed by the job's own timed seconds, so that validation and stalls age nothing out."""
 
     def __init__(self, origin: Timers | None = None) -> None:
-        self.readings = CounterSums()
+        self._readings = CounterSums({})
+        self._disturbed = False
         self._points = [] if origin is None else [Point(origin, {})]
+
+    def observe(self, device: Device) -> None:
+        if not self._disturbed:
+            self._readings.add(device)
+        self._disturbed = False
+
+    def disturbed(self) -> None:
+        """Drop the readings since the last report, and the next one: they saw more than the job's steps."""
+        self._readings = CounterSums(self._points[-1].sums if self._points else {})
+        self._disturbed = True
 
     def add(self, timers: Timers) -> None:
         if self._points:
             last = self._points[-1].timers
             if timers.steps <= last.steps or timers.seconds <= last.seconds:
                 return
-        self._points.append(Point(timers, dict(self.readings.sums)))
+        self._points.append(Point(timers, dict(self._readings.sums)))
         # The recent past stays fine-grained; thinning the rest bounds the memory.
         if len(self._points) > 160:
             first = max(0, self._index_before(HISTORY_SECONDS))

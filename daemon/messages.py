@@ -12,6 +12,7 @@ from stepwatch.model import Allocator
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Word = Annotated[str, Meta(pattern=r"^[a-z_]{1,32}\Z")]
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{1,16}\Z")]
 _BUCKETS = len(wire.STEP_BUCKETS) + 1
 
 
@@ -22,6 +23,7 @@ class Hello(Struct, frozen=True, tag="hello"):
     world_size: Count = 1
     pid: Count = 0
     alerts: bool = True
+    run: Digest | None = None  # the same for all ranks of one run
 
 
 class Report(Struct, frozen=True, tag="report"):
@@ -44,8 +46,9 @@ class Report(Struct, frozen=True, tag="report"):
     allocator: Allocator | None = None
     idle: bool = False
     moving: bool = False
+    leaving: bool = False
     stack: Annotated[tuple[Site, ...], Meta(max_length=64)] = ()
-    peer_group: Annotated[str, Meta(pattern=r"^[0-9a-f]{1,16}\Z")] | None = None
+    peer_group: Digest | None = None
     obstacle: Word | None = None
     window_open: bool = False
     always_on_seconds: Seconds = 0.0
@@ -61,6 +64,7 @@ class WindowClosed(Struct, frozen=True, tag="window"):
     detail: str = ""
     operators: bool = False
     units: Count = 0
+    pace_seconds: Seconds = 0.0
     start_seconds: Seconds = 0.0
     stop_seconds: Seconds = 0.0
     slowdown_seconds: Seconds = 0.0

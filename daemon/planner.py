@@ -16,17 +16,20 @@ RICH_EVERY = 4
 RICH_COST = 3.0
 UNMEASURED_UNIT_SECONDS = 0.05
 FAILURES_TO_STOP = 3
+TRIGGER_CHANCES = 4  # between two scheduled windows of a distributed job
 
 
 class Planner:
-    def __init__(self, workload: str) -> None:
+    def __init__(self, workload: str, *, distributed: bool) -> None:
         self.triggered = False
         self.budgeted_seconds = 0.0
         self._offset = zlib.crc32(workload.encode())
         self._opened = 0
         self._since_rich = RICH_EVERY
         self._failures = 0
-        self._every = 0
+        self._distributed = distributed
+        self._last_step = 0
+        self._pace_seconds = 0.0
         self._start_seconds = 0.02
         self._unit_seconds: dict[bool, float] = {}
 
@@ -45,6 +48,7 @@ class Planner:
         if self._opened:
             self._start_seconds = window.start_seconds
         self._opened += 1
+        self._last_step, self._pace_seconds = window.first_step, window.pace_seconds
         self._since_rich = 0 if window.operators else self._since_rich + 1
         measured = (window.stop_seconds + window.slowdown_seconds) / max(1, window.units)
         previous = self._unit_seconds.get(window.operators, measured)
@@ -65,10 +69,13 @@ class Planner:
         self, settings: Settings, step_seconds: float, *, on_cpu: bool, spare_ratio: float, credit: float
     ) -> Request | None:
         """`spare_ratio` is the budget less the always-on cost, and `credit` the seconds still unspent."""
+        # The agent's own measure is the same on every rank, so it stands unless it is far out of date.
+        if self._pace_seconds / 4 < step_seconds < self._pace_seconds * 4:
+            step_seconds = self._pace_seconds
         wanted = _wanted_units(step_seconds)
+        soon = _nearest_power(min(FIRST_WINDOW_SECONDS, settings.window_interval) / step_seconds)
         if not self._opened:
-            every = _nearest_power(min(FIRST_WINDOW_SECONDS, settings.window_interval) / step_seconds)
-            return _request("first", settings, wanted)._replace(every=every)
+            return _request("first", settings, wanted)._replace(every=soon)
         if spare_ratio <= 0:
             return None
 
@@ -80,18 +87,25 @@ class Planner:
         units = int(max(MIN_UNITS, min(wanted, affordable)))
         if credit < self._start_seconds + units * self._unit_cost(on_cpu):
             return None
-        if self.triggered:
-            # Soon, but still on a step that the job's other ranks would choose too.
-            every = _nearest_power(min(FIRST_WINDOW_SECONDS, settings.window_interval) / step_seconds)
-            return _request("triggered", settings, units)._replace(every=every, offset=self._offset % every)
 
-        least = (self._start_seconds + units * mean_unit) / allowance / step_seconds
-        every = self._period(settings.window_interval / step_seconds, least)
-        rich = self._since_rich >= RICH_EVERY - 1 and credit >= self._start_seconds + units * self._unit_cost(
-            True
+        # A power of two: ranks that choose different ones still meet at the larger.
+        least_steps = (self._start_seconds + units * mean_unit) / allowance / step_seconds
+        every = max(
+            _nearest_power(settings.window_interval / step_seconds),
+            1 << math.ceil(math.log2(max(1, least_steps))),
         )
+        if self.triggered:
+            # Daemons notice a slowdown at different times. Few chances keep their windows together.
+            every = max(1, every // TRIGGER_CHANCES) if self._distributed else 1
+            return _request("triggered", settings, units)._replace(every=every, offset=self._offset % every)
+        rich_cost = self._start_seconds + units * self._unit_cost(True)
+        rich = not on_cpu and self._since_rich >= RICH_EVERY - 1 and credit >= rich_cost
         return _request("scheduled", settings, units)._replace(
-            every=every, offset=self._offset % every, operators=rich, shapes=rich
+            every=every,
+            offset=self._offset % every,
+            not_before=self._last_step + every // 2,
+            operators=rich,
+            shapes=rich,
         )
 
     def _unit_cost(self, operators: bool) -> float:
@@ -100,23 +114,13 @@ class Planner:
         other = self._unit_seconds.get(not operators, UNMEASURED_UNIT_SECONDS)
         return max(1e-6, other * RICH_COST if operators else other)
 
-    def _period(self, wanted_steps: float, least_steps: float) -> int:
-        """A power of two: ranks that choose different ones still meet at the larger."""
-        if least_steps > wanted_steps:
-            fits = least_steps <= self._every <= 3 * least_steps
-        else:
-            fits = max(least_steps, wanted_steps / 1.8) <= self._every <= wanted_steps * 1.8
-        if not fits:
-            self._every = max(_nearest_power(wanted_steps), 1 << math.ceil(math.log2(max(1, least_steps))))
-        return self._every
-
 
 def _request(reason: str, settings: Settings, units: int) -> Request:
     return Request(
         reason=reason,
         units=units,
         seconds=settings.window_length,
-        gap_seconds=min(1.0, settings.window_interval / 2),
+        gap_seconds=min(1.0, settings.window_interval / 10),
         max_trace_bytes=settings.max_trace_size,
     )
 

@@ -38,6 +38,16 @@ def report_seconds(settings: Settings) -> float:
     return min(2 * settings.sample_interval, 5.0)
 
 
+def _is_disturbed(before: Report, after: Report) -> bool:
+    """Whether the device did anything between two reports but run timed steps with no profiler."""
+    return (
+        after.window_open
+        or after.window_seconds != before.window_seconds
+        or after.between_steps_seconds != before.between_steps_seconds
+        or after.steps - before.steps != after.timed.steps - before.timed.steps
+    )
+
+
 @dataclass(frozen=True)
 class Demand:
     query: ProfileQuery
@@ -71,7 +81,7 @@ class Trainer:
         self._send = send
         self._report_seconds = 0.0
         self._request: Request | None = None
-        self._planner = Planner(hello.name)
+        self._planner = Planner(hello.name, distributed=hello.world_size > 1)
         self._progress = Progress(now)
         self._connected_at = self._ticked_at = now
         self._always_on_at_connection: float | None = None
@@ -111,6 +121,8 @@ class Trainer:
         elif report.baseline != self.report.baseline:
             log.info("%s has a new optimiser, and a new baseline", self)
             self._start_baseline(report)
+        if _is_disturbed(self.report, report):
+            self._history.disturbed()
         self._needs_verdict |= report.timed.steps != self.report.timed.steps
         self.report = report
         self._progress.update(report, now, report_seconds(settings))
@@ -166,8 +178,8 @@ class Trainer:
     def observe(self, device: Device | None, on_device: DeviceProcess | None, *, shared: bool) -> None:
         self.device, self._on_device = device, on_device
         own_accelerator = device is not None and device.kind != "cpu" and not shared
-        if device and own_accelerator and self.state == "training" and not self.report.window_open:
-            self._history.readings.add(device)
+        if device and own_accelerator and self.state == "training":
+            self._history.observe(device)
 
     def advance(self, now: float, settings: Settings, device_share: float) -> None:
         if self._needs_verdict:
@@ -206,6 +218,11 @@ class Trainer:
             where = verdict.findings[0].where if verdict.findings else None
             log.info("%s: the cause is %s%s", self, verdict.cause, f", at {clean(where)}" if where else "")
         self._verdict = verdict
+
+    def _collective_wait(self) -> float | None:
+        if self.hello.world_size == 1 or not self.analyses:
+            return None
+        return self._verdict.ledger.get("communication", 0.0)
 
     def _account(self, seconds: float) -> None:
         self._state_seconds[self.state] += seconds
@@ -294,7 +311,7 @@ class Trainer:
             answering=self.ended_at is not None or self._progress.answering(now),
             stack=report.stack if self.state in ("stalled", "hung") else (),
             peer_group=report.peer_group,
-            collective_wait_ratio=None,
+            collective_wait_ratio=self._collective_wait(),
             verdict=self._verdict,
             ledger_seconds=dict(self._ledger_seconds),
             state_seconds=dict(self._state_seconds),

@@ -1,32 +1,72 @@
-"""What the process calls itself: its workload's name, its rank and the size of its job."""
+"""What the process calls itself. All ranks of a run come to the same name without talking."""
 
 from __future__ import annotations
 
 import os
+import re
+import socket
 import sys
+import zlib
+from collections.abc import Mapping
 
 from stepwatch.agent.wire import Message
 
 # Scripts whose name says nothing about the job, so that their folder names it.
 _VAGUE_SCRIPTS = ("__main__", "main")
+_VAGUE_SLURM_NAMES = (
+    "",
+    "bash",
+    "sh",
+    "zsh",
+    "wrap",
+    "sbatch",
+    "interactive",
+    "python",
+    "python3",
+    "torchrun",
+)
+# What controllers add to a job's name to name its pods: a role, indices, and hashes with no vowels.
+_POD_SUFFIX = re.compile(
+    r"(-(master|worker|launcher|head|node|chief))?(-\d{1,5}){0,2}"
+    r"((-[bcdfghjklmnpqrstvwxz24-9]{8,10})?-[bcdfghjklmnpqrstvwxz24-9]{5})?$"
+)
+_RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+_RUN_VARIABLES = ("SLURM_JOB_ID", "OMPI_MCA_ess_base_jobid", "TORCHELASTIC_RUN_ID", "MASTER_PORT")
 
 
 def identity() -> Message:
     rank, world_size = rank_and_world_size()
-    alerts = os.environ.get("STEPWATCH_ALERTS", "").lower() not in ("0", "off", "false", "no")
+    script = (getattr(sys, "argv", None) or [""])[0]
     return {
-        "name": workload_name(),
+        "name": workload_name(os.environ, script, socket.gethostname()),
+        "run": run_id() if world_size > 1 else None,
         "rank": rank,
         "world_size": world_size,
         "pid": os.getpid(),
-        "alerts": alerts,
+        "alerts": os.environ.get("STEPWATCH_ALERTS", "").lower() not in ("0", "off", "false", "no"),
     }
 
 
-def workload_name() -> str:
-    if name := os.environ.get("STEPWATCH_NAME"):
+def workload_name(environment: Mapping[str, str], script: str, host: str) -> str:
+    if name := environment.get("STEPWATCH_NAME"):
         return name
-    script: str = (getattr(sys, "argv", None) or [""])[0]
+    if job := environment.get("SLURM_JOB_ID"):
+        name = os.path.splitext(environment.get("SLURM_JOB_NAME", ""))[0]
+        return f"{_script_name(script) if name in _VAGUE_SLURM_NAMES else name}-{job}"
+    if "KUBERNETES_SERVICE_HOST" in environment:
+        # The first rank's pod, where it is named, because a job's pods may differ in more than a suffix.
+        first = environment.get("MASTER_ADDR", "").partition(".")[0]
+        pod = first if re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)+", first) else host.partition(".")[0]
+        return _POD_SUFFIX.sub("", pod, count=1) or pod
+    return _script_name(script)
+
+
+def _script_name(script: str) -> str:
     stem = os.path.splitext(os.path.basename(script))[0]
     if stem == "ipykernel_launcher":
         return "notebook"
@@ -39,11 +79,16 @@ def rank_and_world_size() -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    for rank, size in (
-        ("RANK", "WORLD_SIZE"),
-        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ):
+    for rank, size in _RANK_VARIABLES:
         if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
             return int(os.environ[rank]), int(os.environ[size])
     return 0, 1
+
+
+def run_id() -> str:
+    """Not from MASTER_ADDR, which some launchers set to localhost on the first node only."""
+    return digest(*(os.environ.get(name) for name in _RUN_VARIABLES))
+
+
+def digest(*values: object) -> str:
+    return f"{zlib.crc32(ascii(values).encode()):08x}"

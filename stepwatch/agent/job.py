@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from stepwatch.agent.identity import rank_and_world_size
+from stepwatch.agent.identity import digest, rank_and_world_size, run_id
 from stepwatch.agent.wire import Message
 
 
@@ -19,6 +19,7 @@ class Job:
         self.other_device: str | None = None  # such as "mps", which has no windows
         self._device_uuid: str | None = None
         self._device_name: str | None = None
+        self._peer_group: str | None = None
         self._loaders: dict[int, Message] = {}
         self._training_loader: Message = {}
 
@@ -42,6 +43,15 @@ class Job:
             self._device_name = properties.name
             self._device_uuid = str(getattr(properties, "uuid", "")) or None
             self.cuda_device = index
+
+    def note_optimizer(self, optimizer: Any) -> None:
+        """Ranks of one run that hold the same parameters do the same work; pipeline stages differ."""
+        if self._peer_group is None:
+            groups = getattr(optimizer, "param_groups", ())
+            shapes = [tuple(parameter.shape) for group in groups for parameter in group["params"]]
+            # Flat shards, as of FSDP and ZeRO, differ in size between ranks that work alike.
+            sharded = all(len(shape) <= 1 for shape in shapes)
+            self._peer_group = digest(run_id(), len(shapes) if sharded else shapes)
 
     def note_loader(self, key: int, iterator: Any) -> None:
         if len(self._loaders) >= 64:
@@ -76,7 +86,7 @@ class Job:
         }
 
     def report(self) -> Message:
-        return {"facts": self.facts(), "device_uuid": self._device_uuid}
+        return {"facts": self.facts(), "device_uuid": self._device_uuid, "peer_group": self._peer_group}
 
     def allocator(self) -> Message | None:
         if self.cuda_device is None:

@@ -61,8 +61,8 @@ class Link:
                     with self._connection:
                         self._talk(self._connection)
                     return
-            self._connection = self._windows.request = None
-            self._discard_results()
+            self._connection = None
+            self._forget()
             if leaving:
                 return
             try:
@@ -126,7 +126,9 @@ class Link:
             while chunk := trace.read(1 << 20):
                 wire.send_bytes(connection, chunk)
 
-    def _discard_results(self) -> None:
+    def _forget(self) -> None:
+        """With no daemon, no window is wanted."""
+        self._windows.request = None
         while self._windows.results:
             if (trace := self._windows.results.popleft().trace) is not None:
                 trace.close()

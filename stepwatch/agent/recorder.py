@@ -15,7 +15,7 @@ from typing import Any
 from stepwatch.agent.counting import HiddenStepProbe, StepCounter
 from stepwatch.agent.job import Job, count_samples
 from stepwatch.agent.link import Link
-from stepwatch.agent.stacks import position_of
+from stepwatch.agent.stacks import Motion, standing_of
 from stepwatch.agent.timers import Timers
 from stepwatch.agent.windows import Windows
 from stepwatch.agent.wire import Message
@@ -59,7 +59,9 @@ class Recorder:
         self._graphs: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
         self._progress = 0
-        self._reported = (0, 0, 0)
+        self._reported = (0, 0)
+        self._motion = Motion()
+        self._leaving = False
         self._hook_ns = 0
         self._wants_readings = True
         self._allocator: Message | None = None
@@ -91,6 +93,7 @@ class Recorder:
 
     @guarded
     def _exiting(self) -> None:
+        self._leaving = True
         self._count_hidden_step()
         self.windows.request = None
         self.windows.close(keep=False, detail="exit")
@@ -233,6 +236,7 @@ class Recorder:
         self._wants_readings = False
         if self.job.cuda_device is None and self.windows.open is None:
             self.job.find_device(optimizer)
+        self.job.note_optimizer(optimizer)
         self.job.trains_from(self._last_loader)
         self.timers.advance_baseline()
         self._allocator = self.job.allocator()
@@ -325,6 +329,7 @@ class Recorder:
     @guarded
     def compile_started(self) -> None:
         self.job.compiled = self._probe.armed = True
+        self._probe.watch()
         self._compile_began = now_ns(), self.timers.claimed_ns
 
     @guarded
@@ -395,12 +400,13 @@ class Recorder:
         self.windows.hurry(self._close_if_overdue)
 
     def _report(self) -> Message:
-        steps, progress, position = self._reported
+        steps, progress = self._reported
+        self._reported = self.timers.steps, self._progress
+        moving, stack = progress != self._progress, []
         if steps == self.timers.steps:
             self._allocator = self.job.allocator()
-        # Generation passes no hook, but its stack keeps changing.
-        new_position = position_of(self._thread) if progress == self._progress else 0
-        self._reported = self.timers.steps, self._progress, new_position
+        if not moving:
+            moving, stack = self._motion.moved(self._thread), standing_of(self._thread)
         self._wants_readings = True
         return {
             "type": "report",
@@ -409,7 +415,9 @@ class Recorder:
             "baseline": self._baseline,
             "allocator": self._allocator,
             "idle": self._idle,
-            "moving": progress != self._progress or position != new_position,
+            "moving": moving,
+            "stack": stack,
+            "leaving": self._leaving,
             "obstacle": self.windows.obstacle(),
             "window_open": self.windows.open is not None,
             "always_on_seconds": self._hook_ns / 1e9 + time.thread_time(),

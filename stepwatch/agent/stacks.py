@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from types import CodeType, FrameType
 
 from stepwatch.agent.wire import Message
@@ -14,6 +15,7 @@ from stepwatch.agent.wire import Message
 SAMPLE_SECONDS = 0.002
 MAX_DEPTH = 200
 MAX_SAMPLES = 5000
+STANDING_DEPTH = 16
 
 _AGENT = os.path.dirname(__file__) + os.sep
 _STDLIB = os.path.dirname(os.__file__) + os.sep
@@ -56,9 +58,40 @@ def calling_site() -> Site | None:
     return fallback
 
 
-def position_of(thread: int) -> int:
-    """A number that changes whenever the thread moves on in its code."""
-    return hash(_walk(sys._current_frames().get(thread)))
+def standing_of(thread: int) -> list[Message]:
+    """Where a thread stands, innermost first: in the user's code or, failing that, in libraries."""
+    sites: dict[str, list[Message]] = {"user": [], "library": []}
+    for frame in _frames_of(thread):
+        code = frame.f_code
+        if (origin := origin_of(code.co_filename)) in sites:
+            sites[origin].append(
+                {"file": code.co_filename, "line": frame.f_lineno or 0, "function": code.co_name}
+            )
+    return (sites["user"] or sites["library"])[:STANDING_DEPTH]
+
+
+class Motion:
+    """Tells a thread that works past every hook, as in generation, from one that waits or spins."""
+
+    def __init__(self) -> None:
+        self._seen: deque[int] = deque(maxlen=64)
+
+    def moved(self, thread: int) -> bool:
+        frames = _frames_of(thread)
+        position = hash(_walk(frames[0] if frames else None))
+        in_model = any(frame.f_code.co_name == "_call_impl" for frame in frames)
+        moved = position not in self._seen or (in_model and position != self._seen[-1])
+        self._seen.append(position)
+        return moved
+
+
+def _frames_of(thread: int) -> list[FrameType]:
+    frames = []
+    frame = sys._current_frames().get(thread)
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
 
 
 def _walk(frame: FrameType | None) -> tuple[tuple[int, int], ...]:

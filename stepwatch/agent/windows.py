@@ -85,6 +85,8 @@ class Windows:
         self._thread_exit = threading.local()
         self._closed_ns = 0
         self._boundaries_to_rest = 0
+        self._last_opening: tuple[int, int] | None = None
+        self._pace_seconds = 0.0
         self._count = 0
         self._growth_bytes = 0
 
@@ -113,6 +115,7 @@ class Windows:
             self._boundaries_to_rest -= 1
         elif (request := self.request) is not None and self._is_due(request, unit, now):
             self.request = None
+            self._note_pace(now)
             self._open(request)
 
     def close_if_overdue(self, now: int) -> None:
@@ -147,13 +150,23 @@ class Windows:
 
     def _is_due(self, request: Request, unit: str, now: int) -> bool:
         if unit == "step":
-            if (self._timers.steps - request.offset) % request.every:
+            steps = self._timers.steps
+            if (steps - request.offset) % request.every or steps < request.not_before:
                 return False
         elif request.reason != "demand" or self._unit_for(request) != unit:
             return False
         rested = now - self._closed_ns >= request.gap_seconds * 1e9
         measured = self._timers.timed.steps > 0 or request.reason == "demand"
         return rested and measured and not self.results and not self._job.capturing_graph
+
+    def _note_pace(self, now: int) -> None:
+        """Wall time a step since the last window. Ranks in step all measure the same, and so plan alike."""
+        timed = self._timers.timed
+        steps, nanoseconds = timed.steps, timed.nanoseconds
+        if self._last_opening is not None:
+            steps, nanoseconds = self._timers.steps - self._last_opening[0], now - self._last_opening[1]
+        self._pace_seconds = nanoseconds / 1e9 / steps if steps else 0.0
+        self._last_opening = self._timers.steps, now
 
     def _open(self, request: Request) -> None:
         self._profiler_lock.acquire()
@@ -257,6 +270,7 @@ class Windows:
             self._growth_bytes = max(0, self._growth_bytes + _resident_bytes() - window.resident_bytes)
         return trace, {
             "units": units,
+            "pace_seconds": self._pace_seconds,
             "operators": window.head["operators"],
             "start_seconds": window.start_ns / 1e9,
             "stop_seconds": stop_ns / 1e9,

@@ -26,11 +26,12 @@ Message = dict[str, Any]
 
 
 class Request(NamedTuple):
-    """Open one window at the next step for which `(step - offset) % every == 0`."""
+    """Open one window at the next step for which `(step - offset) % every == 0`, from `not_before` on."""
 
     reason: str = "demand"
     every: int = 1
     offset: int = 0
+    not_before: int = 0
     units: int = 3
     seconds: float = 3.0
     gap_seconds: float = 1.0
