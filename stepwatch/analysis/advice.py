@@ -6,6 +6,9 @@ from stepwatch.analysis.case import Case
 from stepwatch.analysis.efficiency import FAULT_THROTTLES
 from stepwatch.analysis.wording import counted
 
+# Each worker holds batches in memory, and a node's idle cores are shared by all of its ranks.
+_WORKERS_TO_ADD = 8
+
 
 def advise(cause: str, case: Case) -> str:
     advice = _ADVICE[cause]
@@ -22,7 +25,8 @@ def _input(case: Case) -> str:
         first = f"{setup}, and no core is idle: preprocess ahead of time, or give the job more cores."
     elif cores is not None:
         idle = f"{counted(int(cores), 'core is', 'cores are')} idle"
-        first = f"{setup}, and {idle}: raise it, up to {workers + int(cores)}."
+        more = min(int(cores), max(workers, _WORKERS_TO_ADD))
+        first = f"{setup}, and {idle}: try num_workers={workers + more}."
     else:
         first = f"{setup}: raise it, or make each sample cheaper to load."
     extras = []

@@ -123,6 +123,8 @@ def _blind_spots(timeline: Timeline, costs: Costs) -> list[str]:
         )
     if not timeline.steps:
         notes.append("The trace marks no steps, so any set-up and warm-up in it count too.")
+    if lost_seconds(costs, "unknown") >= FINDING_SHARE * costs.seconds:
+        notes.append("Launched work waited on something that the trace lacks, such as another process.")
     stalls = lost_seconds(costs, "host_code") >= FINDING_SHARE * costs.seconds
     if not timeline.record and not timeline.time_in("input") and (stalls or not timeline.operators):
         notes.append("The trace shows no data loader. A wait for input would count as host_code.")

@@ -1,8 +1,12 @@
 """Measures steps that run on the CPU, where time outside torch's operators is the lost time."""
 
+from bisect import bisect_left
+from collections import Counter
+from itertools import chain, pairwise
+
 from stepwatch.analysis import thresholds
 from stepwatch.analysis.blame import Blame
-from stepwatch.analysis.intervals import Intervals, intersect, split, total, union
+from stepwatch.analysis.intervals import Intervals, intersect, split, subtract, total, union
 from stepwatch.analysis.pacing import Pacing
 from stepwatch.analysis.results import Cost, Costs
 from stepwatch.analysis.timeline import TIMED_CAUSES, Timeline
@@ -17,18 +21,16 @@ def measure_cpu(timeline: Timeline, pacing: Pacing) -> Costs:
         spans[cause], rest = split(rest, timeline.time_in(cause))
     compute, gaps = split(rest, operator_time(timeline))
     spans["communication"], gaps = split(gaps, _collectives(timeline, gaps))
-    spans["host_code"] = [gap for gap in gaps if gap[1] - gap[0] >= thresholds.HOST_CODE_NS]
-    spans["launch"] = [gap for gap in gaps if gap[1] - gap[0] < thresholds.HOST_CODE_NS]
+    long_gaps = [gap for gap in gaps if gap[1] - gap[0] >= thresholds.HOST_CODE_NS]
+    spans["host_code"] = _without_stalls(long_gaps, timeline, pacing)
+    spans["launch"] = subtract(gaps, long_gaps)
     lost = {
         cause: Cost(total(found) / 1e9, len(found), blame.during(found))
         for cause, found in spans.items()
         if found
     }
-    seconds = total([pacing.span]) / 1e9
-    if timeline.record and (outlier := _one_off_ns(spans["host_code"], pacing) / 1e9):
-        cost = lost["host_code"]
-        lost["host_code"] = Cost(max(0.0, cost.seconds - outlier), cost.calls, cost.site)
-        seconds -= outlier
+    stalled = total(long_gaps) - total(spans["host_code"])
+    seconds = max(1, total([pacing.span]) - stalled) / 1e9
     return Costs(on_cpu=True, seconds=seconds, compute_seconds=total(compute) / 1e9, lost=lost)
 
 
@@ -44,7 +46,23 @@ def _collectives(timeline: Timeline, gaps: Intervals) -> Intervals:
     return timeline.time_in("collective")
 
 
-def _one_off_ns(long_gaps: Intervals, pacing: Pacing) -> int:
-    """What the worst unit lost beyond the next worst. A busy machine takes the CPU away now and then."""
-    by_unit = sorted(total(intersect(long_gaps, [unit])) for unit in pacing.units)
-    return by_unit[-1] - by_unit[-2] if len(by_unit) > 1 else 0
+def _without_stalls(long_gaps: Intervals, timeline: Timeline, pacing: Pacing) -> Intervals:
+    """A busy machine takes the CPU away at random. The job's own code recurs from step to step."""
+    by_unit = [intersect(long_gaps, [unit]) for unit in pacing.units]
+    if timeline.record is None or len(by_unit) < 2:
+        return long_gaps
+    starts = [operator.start for operator in timeline.operators]
+    firsts = [bisect_left(starts, bound) for bound in pacing.bounds]
+    if len({later - first for first, later in pairwise(firsts)}) > 1:
+        # Steps that differ have no places in common, so only the worst step's excess is doubted.
+        by_unit.sort(key=total)
+        kept = total(by_unit[-2]) / (total(by_unit[-1]) or 1)
+        by_unit[-1] = [(start, start + int((end - start) * kept)) for start, end in by_unit[-1]]
+        return union(chain.from_iterable(by_unit))
+    places = {
+        gap: bisect_left(starts, gap[1]) - first
+        for first, gaps in zip(firsts, by_unit, strict=False)
+        for gap in gaps
+    }
+    occurrences = Counter(places.values())
+    return [gap for gap, place in places.items() if occurrences[place] > 1]

@@ -70,7 +70,8 @@ def test_public_traces_match_the_reference_figures():
             "mean_step_us": analysis.step_seconds and analysis.step_seconds * 1e6,
             "comm_overlap_pct": overlap and round(overlap * 100, 2),
         }
-        assert found == pytest.approx({key: own.get(key) for key in found}, rel=1e-3), path.name
+        for key, figure in found.items():
+            assert figure == (own.get(key) and pytest.approx(own[key], rel=1e-3)), (path.name, key)
         assert (analysis.kernels[0].name if analysis.kernels else None) == own["top_kernel"]
         assert sum(analysis.ledger.values()) == pytest.approx(1)
 

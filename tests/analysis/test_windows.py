@@ -187,13 +187,23 @@ def test_on_the_cpu(tmp_path, loop, cause):
     assert analysis.ledger["useful"] == pytest.approx(0.018 / analysis.unprofiled_step_seconds, rel=0.05)
 
 
-def test_one_stall_of_a_busy_machine_is_no_finding(tmp_path):
+def test_stalls_of_a_busy_machine_are_no_finding(tmp_path):
     def loop(job):
-        if len(job.marks) == 3:
-            job.python(200_000, 10)
-        loops.cpu_healthy(job)
+        before = len(job.marks) % 7 + 1
+        job.operator(300, 10, count=before)
+        job.python(30_000, 10)
+        job.operator(300, 10, count=60 - before)
 
     assert window(tmp_path, loop, facts=CPU).cause == "none"
+
+
+@pytest.mark.parametrize(("busy_steps", "cause"), [((3,), "none"), ((1, 2, 3, 4), "host_code")])
+def test_where_steps_differ_only_a_lone_stall_is_excused(tmp_path, busy_steps, cause):
+    def loop(job):
+        job.operator(300, 10, count=60 + len(job.marks))
+        job.python(100_000 * (len(job.marks) in busy_steps), 20)
+
+    assert window(tmp_path, loop, facts=CPU, baseline=Timers()).cause == cause
 
 
 def test_breakdowns_follow_the_launch_and_not_the_kernels_time(tmp_path):
