@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
@@ -35,6 +35,7 @@ class Clients:
         store: Store,
         settings: Callable[[], Settings],
         snapshot: Callable[[], Snapshot],
+        pause: Callable[[float], Awaitable[bool]],
     ) -> None:
         self.refusals: Counter[str] = Counter()
         self._workloads = workloads
@@ -42,12 +43,13 @@ class Clients:
         self._store = store
         self._settings = settings
         self._snapshot = snapshot
+        self._pause = pause
         self._connections: dict[asyncio.StreamWriter, Tenant] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             peer = peer_of(writer.get_extra_info("socket"))
-            own = sum(tenant == peer.tenant for tenant in self._connections.values())
+            own = sum(tenant.quota_key == peer.tenant.quota_key for tenant in self._connections.values())
             if own >= self._settings().max_workloads + SPARE_CONNECTIONS:
                 raise Refused("too_many_connections", "too many connections")
             self._connections[writer] = peer.tenant
@@ -112,6 +114,14 @@ class Clients:
             if window is None or not tenant.sees(window.tenant):
                 raise Refused("no_window", f"there is no stored window {query.id}")
             return {"type": "stored_window", "window": window}
+        if isinstance(query, messages.PauseQuery):
+            if not tenant.sees_all:
+                raise Refused("not_allowed", "only root on the host, or the daemon's own user, may pause it")
+            if not await self._pause(query.seconds):
+                raise Refused(
+                    "driver_stuck", "paused, but the sampling process is stuck in the driver; see dmesg"
+                )
+            return {"type": "paused", "seconds": query.seconds}
         raise Refused("bad_message", "this daemon does not know that request")
 
     async def _profile(

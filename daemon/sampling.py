@@ -3,12 +3,14 @@
 import logging
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from stepwatch.daemon.devices.host import HostSampler
 from stepwatch.daemon.devices.process_watcher import ProcessWatcher
 from stepwatch.daemon.devices.sampler import Sampler
-from stepwatch.daemon.owners import holders_of
+from stepwatch.daemon.owners import Owners
+from stepwatch.daemon.schedulers import Schedulers
+from stepwatch.daemon.settings import Settings
 from stepwatch.readings import Holder, Host, ProcessUsage, Source, Sweep
 
 log = logging.getLogger("stepwatch")
@@ -23,15 +25,22 @@ class Sampling:
         self.host: Host | None = None
         self.host_source = Source("host", up=False, reason="starting")
         self.usage: dict[int, ProcessUsage] = {}
-        self._sampler = Sampler(interval)
+        self.sampler = Sampler(interval)
+        self._schedulers = Schedulers()
+        self._owners = Owners()
         self._host = HostSampler()
         self._processes = ProcessWatcher()
         self._states: dict[str, str] = {}
 
-    def sample_devices(self) -> None:
-        sweep = self._sampler.sample()
-        self.sweep, self.holders = sweep, holders_of(sweep.devices)
-        for source in sweep.sources:
+    def sample_grants(self, settings: Settings) -> None:
+        self._schedulers.poll(settings)
+
+    def sample_devices(self, agents: Mapping[str, Collection[str]], settings: Settings) -> None:
+        """`agents` has the owners of the training processes on each device."""
+        sweep = self.sampler.sample()
+        devices, holders = self._owners.attribute(sweep.devices, self._schedulers.grants, agents, settings)
+        self.sweep, self.holders = Sweep(devices, (*sweep.sources, *self._schedulers.sources)), holders
+        for source in self.sweep.sources:
             self._note(
                 f"source {source.name}", "up" if source.up else f"down ({source.reason}). {source.remedy}"
             )
@@ -52,7 +61,7 @@ class Sampling:
             self._note("source host", "up")
 
     def close(self) -> None:
-        self._sampler.close()
+        self.sampler.close()
 
     def _note(self, subject: str, state: str) -> None:
         if self._states.get(subject) != state:

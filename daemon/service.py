@@ -10,11 +10,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from stepwatch import __version__
+from stepwatch.daemon import notify
 from stepwatch.daemon.clients import Clients
 from stepwatch.daemon.intake import Intake
 from stepwatch.daemon.listener import bind_socket
-from stepwatch.daemon.owners import in_host_pid_namespace
+from stepwatch.daemon.owners import agent_coverage, in_host_pid_namespace
 from stepwatch.daemon.sampling import Sampling
 from stepwatch.daemon.schedule import Schedule
 from stepwatch.daemon.settings import FIELDS, Settings
@@ -27,6 +30,7 @@ from stepwatch.model import Health, Snapshot
 log = logging.getLogger("stepwatch")
 
 HOST_SAMPLES_APART = 5
+GRANTS_SECONDS = 5.0
 RETENTION_SECONDS = 600.0
 
 
@@ -37,6 +41,8 @@ class Daemon:
         self._started_at = time.time()
         self._errors = Counter({"analyser": 0, "store": 0, "scheduler": 0})
         self._workloads = Workloads(pids_match_drivers=in_host_pid_namespace())
+        self._systemd = notify.Notifier()
+        self._device_turn = asyncio.Lock()
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT. Raises SettingsError or StoreError if it cannot start."""
@@ -53,7 +59,12 @@ class Daemon:
             self._intake = Intake(store, lambda: self.settings, self._errors)
             cleanup.push_async_callback(self._intake.close)
             self._clients = Clients(
-                self._workloads, self._intake, store, lambda: self.settings, lambda: self.snapshot
+                self._workloads,
+                self._intake,
+                store,
+                lambda: self.settings,
+                lambda: self.snapshot,
+                self._pause,
             )
             cleanup.callback(self._clients.disconnect_all)
             self._sampling = cleanup.enter_context(
@@ -62,7 +73,7 @@ class Daemon:
             self._schedule = cleanup.enter_context(contextlib.closing(Schedule(self._errors)))
 
             # Ready means that the first scrape already shows the devices.
-            first = asyncio.gather(self._sample_host(), self._sample_devices())
+            first = asyncio.gather(self._sample_host(), self._sample_first())
             await asyncio.wait((first, asyncio.ensure_future(stopped.wait())), return_when="FIRST_COMPLETED")
             if stopped.is_set():
                 first.cancel()
@@ -75,13 +86,18 @@ class Daemon:
             web.start()
             cleanup.callback(web.shutdown)
             log.info("ready: metrics at %s/metrics, socket at %s", web.url, self.settings.socket)
+            self._systemd.send("READY=1")
+            watchdog = asyncio.create_task(self._systemd.feed_watchdog(lambda: self._ailment(web)))
+            cleanup.callback(watchdog.cancel)
             await stopped.wait()
+            self._systemd.send("STOPPING=1")
         log.info("stopped")
 
     def _plan_jobs(self) -> None:
         settings = self.settings
         self._schedule.every(settings.sample_interval, self._sample_devices)
         self._schedule.every(settings.sample_interval * HOST_SAMPLES_APART, self._sample_host)
+        self._schedule.every(min(GRANTS_SECONDS, settings.sample_interval * 5), self._sample_grants)
         self._schedule.every(min(1.0, settings.sample_interval), self._steer_windows)
         self._schedule.every(
             min(RETENTION_SECONDS, settings.trace_retention), self._intake.enforce_quota, now=True
@@ -102,8 +118,32 @@ class Daemon:
         self._plan_jobs()
         log.info("reloaded: %s changed", ", ".join(live) or "nothing")
 
+    async def _ailment(self, web: WebServer) -> str | None:
+        address = web.socket.getsockname()[:2]
+        return await notify.ailment(self.snapshot.taken_at, self.settings.sample_interval, address)
+
+    async def _pause(self, seconds: float) -> bool:
+        """Whether the driver is free. No seconds end the pause."""
+        sampler = self._sampling.sampler
+        if not seconds:
+            await asyncio.to_thread(sampler.resume)
+            return True
+        log.info("letting go of the driver for %g s", seconds)
+        released = await asyncio.to_thread(sampler.pause, seconds)
+        await self._sample_devices()  # so that the next scrape already shows the pause
+        return released
+
+    async def _sample_first(self) -> None:
+        await self._sample_grants()
+        await self._sample_devices()
+
+    async def _sample_grants(self) -> None:
+        await asyncio.to_thread(self._sampling.sample_grants, self.settings)
+
     async def _sample_devices(self) -> None:
-        await asyncio.to_thread(self._sampling.sample_devices)
+        async with self._device_turn:
+            agents = self._workloads.owners_by_device()
+            await asyncio.to_thread(self._sampling.sample_devices, agents, self.settings)
         self._workloads.advance(self._sampling.sweep.devices, time.monotonic(), self.settings)
         self._publish()
 
@@ -119,6 +159,7 @@ class Daemon:
 
     def _publish(self) -> None:
         now, sampling = time.monotonic(), self._sampling
+        coverage = agent_coverage(sampling.sweep.devices, self._workloads.owners_by_device())
         self.snapshot = Snapshot(
             taken_at=now,
             health=Health(
@@ -133,8 +174,9 @@ class Daemon:
             devices=sampling.sweep.devices,
             sources=(*sampling.sweep.sources, sampling.host_source),
             holders=sampling.holders,
-            host=sampling.host,
+            host=sampling.host and replace(sampling.host, agent_coverage=coverage),
             workloads=tuple(trainer.snapshot(now) for trainer in self._workloads.trainers),
             hide_lines=self.settings.hide_lines,
             top_kernels=self.settings.top_kernels,
+            dcgm_hostname_label=self.settings.dcgm_hostname_label if self.settings.dcgm_metrics else None,
         )

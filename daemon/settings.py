@@ -73,6 +73,22 @@ class Settings:
     analysis_memory: int = _setting(values.size("16MiB"), "4GiB", "Memory limit of one analysis.")
     hide_lines: bool = _setting(values.boolean, "false", "Keep the blamed file and line out of /metrics.")
     top_kernels: int = _setting(values.count(0, 20), "0", "How many of a window's kernels /metrics names.")
+    kubelet_socket: Path | None = _setting(
+        values.optional_path, "", "The kubelet's pod-resources socket, which says who has which device."
+    )
+    container_log_dir: Path | None = _setting(
+        values.optional_path, "", "The kubelet's /var/log/containers, whose file names give a process's pod."
+    )
+    slurm_mapping_dir: Path | None = _setting(
+        values.optional_path, "", "Where Slurm's prolog says which job has which device."
+    )
+    slurm_gpu_numbering: str = _setting(
+        values.choice("index", "minor"), "index", "What names those files: nvidia-smi's index, or the minor."
+    )
+    dcgm_metrics: bool = _setting(values.boolean, "false", "Also serve dcgm-exporter's default metrics.")
+    dcgm_hostname_label: str = _setting(
+        values.choice("Hostname", "hostname"), "Hostname", "How those metrics spell their node's label."
+    )
 
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}

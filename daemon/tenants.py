@@ -2,15 +2,18 @@
 
 import functools
 import os
-import pwd
 import re
 import socket
 import struct
 import sys
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-_CONTAINER_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
+from stepwatch.daemon.cgroups import PROC, Place, in_host_namespace, place_of
+
+_OWN_CONTAINER = "own"
+_STRANGER = "unknown-"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class Tenant:
     def key(self) -> str:
         return f"{self.uid}:{self.container}"
 
+    @property
+    def quota_key(self) -> str:
+        """Strangers of one uid share their limits, or each new connection would bring its own."""
+        return f"{self.uid}:{_STRANGER}" if self.container.startswith(_STRANGER) else self.key
+
     def sees(self, tenant_key: str) -> bool:
         return self.sees_all or self.key == tenant_key
 
@@ -36,39 +44,51 @@ class Tenant:
 class Peer:
     tenant: Tenant
     pid: int | None  # None if the process is in a PID namespace that the daemon cannot see
+    place: Place | None = None  # None if the process cannot be looked up
 
 
 @functools.cache
 def own_tenant() -> Tenant:
-    return Tenant(os.geteuid(), container_of(os.getpid()) or "")
+    return identify(os.geteuid(), os.getpid()).tenant if sys.platform == "linux" else Tenant(os.geteuid())
 
 
 def peer_of(connection: socket.socket) -> Peer:
     if sys.platform == "linux":
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
         pid, uid, _ = struct.unpack("iII", credentials)
-        container = container_of(pid) if pid else None
-        # A process that cannot be looked up must not pass for one on the host.
-        return Peer(Tenant(uid, "unknown" if container is None else container), pid or None)
+        return identify(uid, pid)
     # macOS: SOL_LOCAL with LOCAL_PEERCRED (a struct xucred) and LOCAL_PEERPID.
     _, uid = struct.unpack_from("II", connection.getsockopt(0, 1, 76))
-    return Peer(Tenant(uid), connection.getsockopt(0, 2))
+    return Peer(Tenant(uid), connection.getsockopt(0, 2), Place())
 
 
-def container_of(pid: int, proc: Path = Path("/proc")) -> str | None:
-    """The container's id, "" on the host, and None if it cannot be told."""
+def identify(uid: int, pid: int, proc: Path = PROC) -> Peer:
+    """`pid` is 0 for a process outside the daemon's PID namespace."""
+    place = place_of(pid, proc) if pid else None
+    container = _container(uid, pid, place, proc) if place else None
+    # A process that cannot be looked up must pass neither for one on the host nor for another like it.
+    tenant = Tenant(uid, _STRANGER + uuid.uuid4().hex if container is None else container)
+    return Peer(tenant, pid or None, place)
+
+
+def _container(uid: int, pid: int, place: Place, proc: Path) -> str | None:
+    if place.container:
+        # A user could give a cgroup of their own the id of someone else's container.
+        self_named = place.rootless_uid is not None or place.slurm_job
+        return f"user-{place.container}" if self_named else place.container
+    if uid == 0 and (place.in_pod or _in_inner_pid_namespace(pid, proc)):
+        # Root in a container that has no id, such as LXC's, is not the host's root.
+        try:
+            return os.readlink(proc / str(pid) / "ns" / "pid") if not place.in_pod else None
+        except OSError:
+            return None
+    # Inside a cgroup namespace the daemon's own container has no id, and all else lies above it.
+    return "" if place.outside or in_host_namespace("cgroup", proc) else _OWN_CONTAINER
+
+
+def _in_inner_pid_namespace(pid: int, proc: Path) -> bool:
     try:
-        cgroups = (proc / str(pid) / "cgroup").read_text(errors="replace")
+        status = (proc / str(pid) / "status").read_text(errors="replace")
     except OSError:
-        return None
-    # The outermost: a container can name the cgroups below its own as it likes.
-    found = _CONTAINER_ID.search(cgroups)
-    return found[0] if found else ""
-
-
-@functools.lru_cache(maxsize=1024)
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+        return True
+    return bool(re.search(r"^NSpid:\t\d+\t\d", status, re.MULTILINE))

@@ -85,6 +85,15 @@ def boolean(value: object) -> bool:
     return _BOOLEANS[text]
 
 
+def choice(*words: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if (text := _text(value)) not in words:
+            raise ValueError(f"it must be {' or '.join(words)}")
+        return text
+
+    return parse
+
+
 def address(value: object) -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):(\d{1,5})", _text(value), re.ASCII)
     if match is None or int(match[3]) > 65535:

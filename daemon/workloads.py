@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from stepwatch.agent import wire
 from stepwatch.daemon.messages import Hello, clean
+from stepwatch.daemon.owner_processes import allocation_of
 from stepwatch.daemon.settings import Settings
-from stepwatch.daemon.tenants import Peer, Tenant, user_name
+from stepwatch.daemon.tenants import Peer, Tenant
 from stepwatch.daemon.trainer import Trainer
 from stepwatch.readings import Device
 
@@ -30,13 +31,13 @@ class Workloads:
     def admit(
         self, hello: Hello, peer: Peer, send: Callable[[wire.Message], None], now: float, settings: Settings
     ) -> Trainer:
-        owner = user_name(peer.tenant.uid)
+        owner = allocation_of(peer.tenant.uid, peer.place, settings).owner
         name = self._free_name(clean(hello.name).strip() or "unnamed", owner, hello.rank)
         # A restarted rank takes over its series, and its counters start again from zero.
         self.trainers = [
             t for t in self.trainers if (t.name, t.owner, t.hello.rank) != (name, owner, hello.rank)
         ]
-        own = [trainer for trainer in self.trainers if trainer.peer.tenant == peer.tenant]
+        own = [t for t in self.trainers if t.peer.tenant.quota_key == peer.tenant.quota_key]
         share = settings.max_workloads if peer.tenant.sees_all else max(1, settings.max_workloads // 2)
         if len(own) >= share:
             self._make_room(own)
@@ -76,6 +77,13 @@ class Workloads:
         if not ranks:
             raise Refused("no_workload", f"rank {rank} of {name or names[0]} is not on this node")
         return min(ranks, key=lambda trainer: (trainer.peer.tenant != tenant, trainer.hello.rank))
+
+    def owners_by_device(self) -> dict[str, set[str]]:
+        owners: dict[str, set[str]] = {}
+        for trainer in self.trainers:
+            if trainer.device and trainer.ended_at is None:
+                owners.setdefault(trainer.device.uuid, set()).add(trainer.owner)
+        return owners
 
     def advance(self, devices: Sequence[Device], now: float, settings: Settings) -> None:
         self.trainers = [

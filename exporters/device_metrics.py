@@ -85,12 +85,41 @@ devices.add(
     "Processes that have the device open.",
     lambda d: None if d.processes is None else len(d.processes),
 )
+devices.field(
+    "device_unattributed_processes",
+    "unattributed_processes",
+    "Those of them that could not be traced to a pod, job, container or login.",
+)
+devices.field(
+    "device_shared",
+    "shared",
+    "1 if several pods, jobs, containers or users hold it, so that its readings are not one owner's.",
+)
 
+_ALLOCATION_LABELS = (
+    *("k8s_namespace", "k8s_pod", "k8s_container"),
+    *("slurm_job", "slurm_account", "docker_container", "user"),
+)
 holders: Group[Holder] = Group(
     "Owners", ("uuid", "owner"), lambda s: (((h.uuid, h.owner), h) for h in s.holders)
 )
 holders.add("device_owner_info", "Who holds the device. A free device has no such series.", lambda h: 1)
-holders.field("device_owner_processes", "processes", "The owner's processes on the device.")
+holders.add(
+    "device_allocation_info",
+    "Each pod, job, container or user behind that owner. Labels that do not apply are empty.",
+    lambda h: {tuple(getattr(each, label) for label in _ALLOCATION_LABELS): 1 for each in h.allocations},
+    *_ALLOCATION_LABELS,
+)
+holders.field(
+    "device_owner_since_timestamp_seconds",
+    "since",
+    "Since when the owner's latest allocation, or else its oldest process, has held the device.",
+)
+holders.field(
+    "device_owner_processes",
+    "processes",
+    "The owner's processes on the device; 0 if it is allocated but empty.",
+)
 holders.field("device_owner_memory_bytes", "memory_bytes", "Device memory of the owner's processes.")
 holders.field("device_owner_utilization_ratio", "utilization", "Utilisation by the owner's processes.")
 
@@ -110,4 +139,9 @@ host.add(
     "Network traffic, rx or tx.",
     lambda h: {"rx": h.network_received_bytes, "tx": h.network_sent_bytes},
     "direction",
+)
+host.field(
+    "agent_coverage_ratio",
+    "agent_coverage",
+    "Share of the busy accelerators whose job has the agent. Absent while none is busy.",
 )

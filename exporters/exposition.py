@@ -9,6 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.utils import floatToGoString
 
+from stepwatch.exporters import dcgm
 from stepwatch.exporters.catalogue import GROUPS
 from stepwatch.exporters.metric import Metric
 from stepwatch.model import Snapshot, StepHistogram
@@ -33,6 +34,8 @@ class _Collector:
                     _add_samples(family, metric, identity, metric.read(subject))
                 if family.samples:
                     yield family
+        if hostname_label := self._snapshot.dcgm_hostname_label:
+            yield from dcgm.families(self._snapshot, hostname_label)
 
 
 def _add_samples(family: Family, metric: Metric, identity: tuple[str, ...], reading: Any) -> None:

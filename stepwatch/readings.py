@@ -30,6 +30,8 @@ class Device(Struct, frozen=True):
     parent_uuid: str | None = None
     pci_bus_id: str | None = None
     driver_version: str | None = None
+    minor: int | None = None  # the N of /dev/nvidiaN, which need not be the index
+    gpu_instance_id: int | None = None  # of a MIG instance
 
     # Means since the previous reading.
     utilization: float | None = None
@@ -44,7 +46,13 @@ class Device(Struct, frozen=True):
     nvlink_rx_bytes_per_second: float | None = None
     nvlink_tx_bytes_per_second: float | None = None
 
+    # Single readings.
+    memory_utilization: float | None = None  # share of time in which memory was read or written
+    encoder_utilization: float | None = None
+    decoder_utilization: float | None = None
+
     memory_used_bytes: int | None = None
+    memory_reserved_bytes: int | None = None  # the driver's own, which is not part of the used
     memory_total_bytes: int | None = None
     power_watts: float | None = None
     power_limit_watts: float | None = None
@@ -63,11 +71,30 @@ class Device(Struct, frozen=True):
     remapped_rows_uncorrected: int | None = None
     row_remap_pending: bool | None = None
     row_remap_failed: bool | None = None
+    pcie_replays: int | None = None
+    vgpu_licensed: bool | None = None
     xids: tuple[Xid, ...] | None = None
 
     processes: tuple[DeviceProcess, ...] | None = None
     # Names of the fields above that this device cannot give, and "process_memory", "process_utilization".
     unsupported: tuple[str, ...] = ()
+
+    # The daemon adds these once it knows the owners.
+    shared: bool | None = None  # by several pods, jobs, containers or users
+    unattributed_processes: int | None = None
+
+
+class Allocation(Struct, frozen=True, kw_only=True):
+    """The pod, job, container or user that has a device. What does not apply is empty."""
+
+    owner: str
+    k8s_namespace: str = ""
+    k8s_pod: str = ""
+    k8s_container: str = ""
+    slurm_job: str = ""
+    slurm_account: str = ""
+    docker_container: str = ""
+    user: str = ""
 
 
 class Holder(Struct, frozen=True, kw_only=True):
@@ -75,7 +102,9 @@ class Holder(Struct, frozen=True, kw_only=True):
 
     uuid: str
     owner: str
-    processes: int = 0
+    since: float | None = None  # Unix seconds; of the owner's latest allocation
+    allocations: tuple[Allocation, ...] = ()
+    processes: int | None = 0
     memory_bytes: int | None = None
     utilization: float | None = None
 
@@ -83,7 +112,7 @@ class Holder(Struct, frozen=True, kw_only=True):
 class Source(Struct, frozen=True):
     """The health of one source of readings."""
 
-    name: str  # "nvml", "cpu", "host"
+    name: str  # "nvml", "cpu", "host", "kubelet", "slurm"
     up: bool
     reason: str = ""  # a short fixed word while it is down: "timeout", "version_mismatch", ...
     remedy: str = ""  # what the operator can do about it
@@ -106,6 +135,7 @@ class Host(Struct, frozen=True):
     disk_written_bytes: int | None = None
     network_received_bytes: int | None = None
     network_sent_bytes: int | None = None
+    agent_coverage: float | None = None  # share of the busy accelerators whose job has the agent
 
 
 class ProcessUsage(Struct, frozen=True):

@@ -8,6 +8,8 @@ from stepwatch.readings import Device
 
 # Source name -> the module whose `connect(interval) -> Backend` opens that driver. Only a child imports it.
 BACKENDS = {"nvml": "stepwatch.daemon.devices.nvidia"}
+# The bytes that the daemon sends to a driver's process.
+READ, RELEASE = b"?", b"."
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -48,9 +50,12 @@ class DriverError(Exception):
 
 
 class Backend(Protocol):
-    """Called from one thread. Either method may raise `DriverError` or never return."""
+    """Called from one thread. Any method may raise `DriverError` or never return."""
 
     def faults(self) -> list[Fault]:
         """The events since the previous call."""
 
     def sample(self) -> Reading: ...
+
+    def close(self) -> None:
+        """Lets go of the driver. The process ends next."""

@@ -1,6 +1,6 @@
 """The program that holds a driver: `python -m stepwatch.daemon.devices.child SOURCE INTERVAL`.
 
-Standard input is a socket to the daemon. Each byte on it asks for a reading; answers are lines of JSON.
+Standard input is a socket to the daemon. Each byte on it is a request; answers are lines of JSON.
 """
 
 import importlib
@@ -11,7 +11,7 @@ import threading
 
 import msgspec
 
-from stepwatch.daemon.devices.backend import BACKENDS, Backend, DriverError, Failure, Message, Ready
+from stepwatch.daemon.devices.backend import BACKENDS, READ, Backend, DriverError, Failure, Message, Ready
 
 _DAEMON = 0
 
@@ -32,11 +32,12 @@ def _exit_with_daemon() -> None:
 
 def _serve(backend: Backend) -> None:
     _send(Ready())
-    while os.read(_DAEMON, 1):
+    while os.read(_DAEMON, 1) == READ:
         # Faults leave first: the reading after one is the likeliest to hang.
         for fault in backend.faults():
             _send(fault)
         _send(backend.sample())
+    backend.close()
 
 
 def main(source: str, interval: str) -> None:

@@ -10,7 +10,7 @@ import msgspec
 import psutil
 
 from stepwatch.daemon.children import child_environment
-from stepwatch.daemon.devices.backend import Failure, Message
+from stepwatch.daemon.devices.backend import READ, RELEASE, Failure, Message
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 EXIT_WAIT_SECONDS = 0.2
@@ -36,7 +36,13 @@ class DriverProcess:
 
     def ask(self) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead child
-            self._socket.send(b"?")
+            self._socket.send(READ)
+
+    def release(self, seconds: float) -> None:
+        """Gives the child that long to shut the driver down and end."""
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            self._socket.send(RELEASE)
+            self._process.wait(seconds)
 
     def receive(self, until: float) -> Message | None:
         """The next message, or `None` if there is none by the monotonic time `until`."""

@@ -17,6 +17,8 @@ def without_readings(device: Device) -> Device:
         parent_uuid=device.parent_uuid,
         pci_bus_id=device.pci_bus_id,
         driver_version=device.driver_version,
+        minor=device.minor,
+        gpu_instance_id=device.gpu_instance_id,
         xids=device.xids,
     )
 
@@ -33,6 +35,9 @@ class Inventory:
         by_code = self._xids.setdefault(fault.uuid, {})
         before = by_code[fault.code].count if fault.code in by_code else 0
         by_code[fault.code] = Xid(fault.code, before + 1, fault.at)
+
+    def forget_instances(self) -> None:
+        self._seen = {uuid: device for uuid, device in self._seen.items() if device.parent_uuid is None}
 
     def complete(self, devices: tuple[Device, ...]) -> list[Device]:
         """These devices, and as down every other one ever seen, each with its fault counts."""

@@ -53,6 +53,9 @@ class NvidiaBackend:
         self._tally.errors = self._tally.rejected = 0
         return reading
 
+    def close(self) -> None:
+        self._optional(nvml.stop)
+
     def _read(self, reader: DeviceReader) -> Device:
         try:
             return reader.read()
@@ -109,6 +112,7 @@ class NvidiaBackend:
                 index=index,  # kept when an earlier card leaves the list, so that labels do not shift
                 pci_bus_id=self._optional(nvml.pci_bus_id, card),
                 driver_version=self._driver_version,
+                minor=self._optional(nvml.minor, card),
             )
         identity = replace(self._identities[uuid], xids=() if self._xids.watch(card, uuid) else None)
         return Found(identity, card, card, partitioned=bool(self._optional(nvml.mig_enabled, card)))
@@ -120,15 +124,17 @@ class NvidiaBackend:
 
     def _find_instance(self, card: Found, slot: int) -> Found:
         handle = nvml.mig_instance(card.handle, slot)
+        instance_id = nvml.gpu_instance_id(handle)
         identity = replace(
             card.identity,
             uuid=nvml.uuid(handle),
             kind="mig",
             model=self._optional(nvml.name, handle) or card.identity.model,
             parent_uuid=card.identity.uuid,
+            gpu_instance_id=instance_id,
             xids=None,
         )
-        return Found(identity, handle, card.handle, nvml.gpu_instance_id(handle))
+        return Found(identity, handle, card.handle, instance_id)
 
     def _optional(self, read: Callable[..., T], *arguments: object) -> T | None:
         try:

@@ -39,6 +39,10 @@ def _gauge(
     return Probe((field,), seconds, checked)
 
 
+def _count(field: str, seconds: int, read: Callable[[nvml.Handle], int], most: int) -> Probe:
+    return Probe((field,), seconds, lambda device, tally: (tally.count(read(device), most),))
+
+
 def _ecc(field: str, *, corrected: bool) -> Probe:
     def checked(device: nvml.Handle, tally: Tally) -> tuple[int | None]:
         return (tally.count(nvml.ecc_errors(device, corrected=corrected), _MOST_ERRORS),)
@@ -67,7 +71,10 @@ def _remapped_rows(device: nvml.Handle, tally: Tally) -> tuple[object, ...]:
     return tally.count(corrected, _MOST_ROWS), tally.count(uncorrected, _MOST_ROWS), pending, failed
 
 
-INSTANCE_PROBES = (Probe(("memory_used_bytes", "memory_total_bytes"), 1, _memory),)
+INSTANCE_PROBES = (
+    Probe(("memory_used_bytes", "memory_total_bytes"), 1, _memory),
+    _count("memory_reserved_bytes", 60, nvml.memory_reserved, MOST_MEMORY_BYTES),
+)
 
 CARD_PROBES = (
     *INSTANCE_PROBES,
@@ -87,4 +94,9 @@ CARD_PROBES = (
         _remapped_rows,
     ),
     _gauge("sm_clock_max_hertz", 60, nvml.sm_clock_max_megahertz, 1e6, 1e6, 1e10),
+    _gauge("memory_utilization", 10, nvml.memory_utilization_percent, 0.01, 0, 1),
+    _gauge("encoder_utilization", 10, nvml.encoder_percent, 0.01, 0, 1),
+    _gauge("decoder_utilization", 10, nvml.decoder_percent, 0.01, 0, 1),
+    _count("pcie_replays", 30, nvml.pcie_replays, _MOST_ERRORS),
+    Probe(("vgpu_licensed",), 60, lambda device, _: (nvml.vgpu_licensed(device),)),
 )

@@ -95,6 +95,10 @@ def start() -> None:
         raise DriverError(*_START_FAILURES.get(error.value, unknown)) from None
 
 
+def stop() -> None:
+    _call("nvmlShutdown")
+
+
 def driver_version() -> str:
     return str(_call("nvmlSystemGetDriverVersion"))
 
@@ -125,6 +129,10 @@ def pci_bus_id(device: Handle) -> str:
     return str(_call("nvmlDeviceGetPciInfo", device).busId)
 
 
+def minor(device: Handle) -> int:
+    return int(_call("nvmlDeviceGetMinorNumber", device))
+
+
 def mig_enabled(device: Handle) -> bool:
     current, _pending = _call("nvmlDeviceGetMigMode", device)
     return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
@@ -146,6 +154,18 @@ def utilization_percent(device: Handle) -> int:
     return int(_call("nvmlDeviceGetUtilizationRates", device).gpu)
 
 
+def memory_utilization_percent(device: Handle) -> int:
+    return int(_call("nvmlDeviceGetUtilizationRates", device).memory)
+
+
+def encoder_percent(device: Handle) -> int:
+    return int(_call("nvmlDeviceGetEncoderUtilization", device)[0])
+
+
+def decoder_percent(device: Handle) -> int:
+    return int(_call("nvmlDeviceGetDecoderUtilization", device)[0])
+
+
 def utilization_samples(device: Handle, after: int) -> list[tuple[int, float]]:
     """The time in microseconds and the percentage of each sample in the driver's buffer."""
     value_type, samples = _call("nvmlDeviceGetSamples", device, pynvml.NVML_GPU_UTILIZATION_SAMPLES, after)
@@ -158,6 +178,10 @@ def memory_used_and_total(device: Handle) -> tuple[int, int]:
     except Unsupported:
         memory = _call("nvmlDeviceGetMemoryInfo", device)  # may count the driver's reserve as used
     return memory.used, memory.total
+
+
+def memory_reserved(device: Handle) -> int:
+    return int(_call("nvmlDeviceGetMemoryInfo", device, pynvml.nvmlMemory_v2).reserved)
 
 
 def power_milliwatts(device: Handle) -> int:
@@ -212,6 +236,15 @@ def ecc_errors(device: Handle, *, corrected: bool) -> int:
 def remapped_rows(device: Handle) -> tuple[int, int, int, int]:
     corrected, uncorrected, pending, failed = _call("nvmlDeviceGetRemappedRows", device)
     return corrected, uncorrected, pending, failed
+
+
+def pcie_replays(device: Handle) -> int:
+    return int(_call("nvmlDeviceGetPcieReplayCounter", device))
+
+
+def vgpu_licensed(device: Handle) -> bool:
+    answer = _call("nvmlDeviceGetGridLicensableFeatures", device)
+    return any(each.featureState for each in answer.gridLicensableFeatures[: answer.licensableFeaturesCount])
 
 
 def process_memory(device: Handle) -> list[tuple[int, int | None]]:

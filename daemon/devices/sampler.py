@@ -30,6 +30,17 @@ class Sampler:
                 return self._cpu.sample()
             return Sweep(tuple(device for sweep in sweeps for device in sweep.devices), sources)
 
+    def pause(self, seconds: float) -> bool:
+        """Lets go of every driver for that long. False if one of them cannot be let go of."""
+        with self._sampling:
+            released = [driver.pause(seconds) for driver in self._drivers]
+        return all(released)
+
+    def resume(self) -> None:
+        with self._sampling:
+            for driver in self._drivers:
+                driver.resume()
+
     def close(self) -> None:
         """Ends the children. A `sample` in progress on another thread returns at once."""
         self._closed.set()

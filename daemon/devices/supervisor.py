@@ -13,8 +13,10 @@ _LONGEST_BACKOFF = 60  # in units of the first wait
 _ABSENT_RECHECK_SECONDS = 600.0  # a driver may be installed after the daemon has started
 _READINGS_PER_CHECKUP = 30
 _MEMORY_LIMIT_BYTES = 1 << 30
+_RELEASE_SECONDS = 10.0
 
 _STARTING = Failure("starting", "Wait for the driver to start.")
+_PAUSED = Failure("paused", "Wait for the pause to end, or run `stepwatch pause --resume`.")
 _TIMEOUT = Failure(
     "timeout", "The driver does not answer. Look at `dmesg`; a device reset or a reboot may be needed."
 )
@@ -74,7 +76,24 @@ class Supervisor:
         devices = self._read(self._child, until) if self._child and self._start_by is None else ()
         if self._is_absent():
             return Sweep()
+        if self._failure is _PAUSED:  # nothing is known of the devices, not even that they are down
+            return Sweep((), (self._health(),))
         return Sweep(tuple(self._inventory.complete(devices)), (self._health(),))
+
+    def pause(self, seconds: float) -> bool:
+        """Whether the driver is free now. It counts as paused until its next reading or failure."""
+        if self._child:
+            self._child.release(_RELEASE_SECONDS if self._start_by is None else 0.0)
+            self.stop()
+        self._retry_at, self._backoff = time.monotonic() + seconds, 1
+        if not self._is_absent():
+            self._failure = _PAUSED
+            # A new MIG layout is the purpose of a pause. A card that does not come back is a fault.
+            self._inventory.forget_instances()
+        return self._killed is None or self._killed.has_exited()
+
+    def resume(self) -> None:
+        self._retry_at = 0.0
 
     def interrupt(self) -> None:
         """The only method that another thread may call."""

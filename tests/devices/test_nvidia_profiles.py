@@ -18,8 +18,11 @@ LOSSES = {
     "GpmSampleGet": COUNTERS,
     "GpmMetricsGet": COUNTERS,
     "GpmSampleGet DeviceGetSamples": COUNTERS,
-    "GpmSampleGet DeviceGetSamples DeviceGetUtilizationRates": COUNTERS | {"utilization"},
-    "DeviceGetMemoryInfo DeviceGetMemoryInfo_v2": {"memory_used_bytes", "memory_total_bytes"},
+    "GpmSampleGet DeviceGetSamples DeviceGetUtilizationRates": COUNTERS
+    | {"utilization", "memory_utilization"},
+    "DeviceGetMemoryInfo DeviceGetMemoryInfo_v2": {
+        f"memory_{part}_bytes" for part in ("used", "reserved", "total")
+    },
     "DeviceGetPowerUsage": {"power_watts"},
     "DeviceGetEnforcedPowerLimit": {"power_limit_watts"},
     "DeviceGetTotalEnergyConsumption": {"energy_joules"},
@@ -31,6 +34,11 @@ LOSSES = {
     "DeviceGetTotalEccErrors": {"ecc_corrected_errors", "ecc_uncorrected_errors"},
     "DeviceGetRemappedRows": ROWS,
     "DeviceGetComputeRunningProcesses_v3": {"processes"},
+    "DeviceGetEncoderUtilization": {"encoder_utilization"},
+    "DeviceGetDecoderUtilization": {"decoder_utilization"},
+    "DeviceGetPcieReplayCounter": {"pcie_replays"},
+    "DeviceGetGridLicensableFeatures_v4": {"vgpu_licensed"},
+    "DeviceGetMinorNumber": set(),
     "DeviceGetName": set(),
     "DeviceGetPciInfo_v3": set(),
     "DeviceGetMigMode": set(),

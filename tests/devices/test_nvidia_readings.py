@@ -26,7 +26,8 @@ def test_the_first_sweep_of_an_h100_fills_every_field(node):
     node.sample()
 
     card = node.device()
-    assert [field.name for field in fields(Device) if getattr(card, field.name) is None] == ["parent_uuid"]
+    empty = [field.name for field in fields(Device) if getattr(card, field.name) is None]
+    assert empty == ["parent_uuid", "gpu_instance_id", "shared", "unattributed_processes"]
     planted = {name: value for name, value in h100().items() if name in readings(card)}
     assert readings(card) == planted | {
         "graphics_active": 0.9,
@@ -178,7 +179,11 @@ def test_absurd_values_are_dropped_and_counted(node, absurd):
     numeric = [name for name, value in h100().items() if type(value) in (int, float)]
     flags = ["row_remap_pending", "row_remap_failed", "throttle_reasons"]
     node = node(
-        h100(**dict.fromkeys(numeric + flags, Raw(absurd)), processes=[(9, Raw(absurd), Raw(absurd))])
+        h100(
+            **dict.fromkeys(numeric + flags, Raw(absurd)),
+            vgpu_licensed=None,
+            processes=[(9, Raw(absurd), Raw(absurd))],
+        )
     )
     node.sample()
 

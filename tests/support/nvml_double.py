@@ -28,6 +28,13 @@ MIB, GIB = 1 << 20, 1 << 30
 # What a field is multiplied by to give the driver's integer.
 _INTEGERS = {
     "utilization": 100,
+    "memory_utilization": 100,
+    "encoder_utilization": 100,
+    "decoder_utilization": 100,
+    "minor": 1,
+    "pcie_replays": 1,
+    "vgpu_licensed": 1,
+    "memory_reserved_bytes": 1,
     "memory_used_bytes": 1,
     "memory_total_bytes": 1,
     "power_watts": 1000,
@@ -95,6 +102,12 @@ def h100(**changes):
         "pcie_tx_bytes_per_second": 100 * MIB,
         "nvlink_rx_bytes_per_second": 4000 * MIB,
         "nvlink_tx_bytes_per_second": 3000 * MIB,
+        "memory_utilization": 0.35,
+        "encoder_utilization": 0.02,
+        "decoder_utilization": 0.07,
+        "pcie_replays": 3,
+        "vgpu_licensed": False,
+        "memory_reserved_bytes": 512 * MIB,
         "memory_used_bytes": 20 * GIB,
         "memory_total_bytes": 80 * GIB,
         "power_watts": 500,
@@ -284,6 +297,7 @@ class NvmlDouble:
             yield from ((_handle(instance), "instance_id", [instance[1] + 3]) for instance in instances)
             for address in [index, *instances]:
                 defaults = {"uuid": self.uuid(address), "pci_bus_id": f"00000000:{index + 1:02X}:00.0"}
+                defaults["minor"] = index
                 yield from (
                     (_handle(address), *entry) for entry in _entries(defaults | self._device(address))
                 )

@@ -136,10 +136,20 @@ class Node:
         self.folder = folder
         self.socket = folder / "stepwatch.sock"
         self.state_dir = folder / "state"
+        # These exist only once a test makes them.
+        self.kubelet_socket = folder / "kubelet.sock"
+        self.container_log_dir = folder / "container-logs"
+        self.slurm_mapping_dir = folder / "slurm-jobs"
         self._started = []
 
     def environment(self, **changes):
-        return clean_environment(**{"STEPWATCH_SOCKET": self.socket, **changes})
+        own = {
+            "STEPWATCH_SOCKET": self.socket,
+            "STEPWATCH_KUBELET_SOCKET": self.kubelet_socket,
+            "STEPWATCH_CONTAINER_LOG_DIR": self.container_log_dir,
+            "STEPWATCH_SLURM_MAPPING_DIR": self.slurm_mapping_dir,
+        }
+        return clean_environment(**{**own, **changes})
 
     def serve(self, *flags, env=None, wrapper=(), **settings):
         """Start the daemon with QUICK settings. A setting of None leaves that one at its default."""
