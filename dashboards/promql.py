@@ -1,0 +1,76 @@
+"""Rules and panels are written as plain PromQL. This fits them to a site's settings."""
+
+import json
+import re
+import textwrap
+from dataclasses import fields
+from string import Template
+
+from stepwatch.analysis.results import LOST_CAUSES
+from stepwatch.dashboards.settings import Settings
+from stepwatch.exporters.catalogue import METRICS
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_TOKEN = re.compile(
+    rf"{_STRING}"
+    r"|\b(?P<grouping>by|on) \((?P<labels>[^)]*)\)"
+    rf'|(?<![\w:])(?P<metric>stepwatch_\w+|up\b)(?:\{{(?P<matchers>(?:{_STRING}|[^}}"])*)\}})?'
+)
+_SHORTHANDS = {
+    "DEVICE": "instance, uuid",
+    "WORKLOAD": "owner, workload",
+    "RANK": "instance, owner, workload, rank",
+    "LOST_CAUSES": "|".join(LOST_CAUSES),
+}
+_DURATION_ENDINGS = ("_for", "_grace", "_within", "_last", "_after", "_span", "interval")
+
+
+def expand(query: str, settings: Settings) -> str:
+    """Fill in `$setting`, add the selector to each scraped metric, and the kept labels to each grouping."""
+
+    def adapt(token: re.Match[str]) -> str:
+        if token["grouping"]:
+            return f"{token['grouping']} ({_joined(*settings.keep_labels, token['labels'])})"
+        if name := token["metric"]:
+            if name != "up" and name not in METRICS and name.removesuffix("_bucket") not in METRICS:
+                raise LookupError(f"{name} is not in the catalogue")
+            matchers = _joined(token["matchers"], settings.selector)
+            return f"{name}{{{matchers}}}" if matchers else name
+        return token[0]
+
+    return _TOKEN.sub(adapt, fill(textwrap.dedent(query).strip(), settings))
+
+
+def fill(text: str, settings: Settings) -> str:
+    """A duration is `$idle_for` as in 30m, or `$idle_for_seconds`. Grafana's variables are left alone."""
+    words = dict(_SHORTHANDS, application_xids="|".join(map(str, settings.application_xids)))
+    for name in (setting.name for setting in fields(settings)):
+        value = getattr(settings, name)
+        if name.endswith(_DURATION_ENDINGS):
+            words |= {name: duration(value), f"{name}_seconds": f"{value:.10g}"}
+        elif isinstance(value, float):
+            words[name] = f"{value:.10g}"
+    return Template(text).safe_substitute(words)
+
+
+def duration(seconds: float) -> str:
+    left, parts = round(seconds * 1000), []
+    for unit, size in (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)):
+        count, left = divmod(left, size)
+        parts += [f"{count}{unit}"] if count else []
+    return "".join(parts) or "0s"
+
+
+def quoted(text: str) -> str:
+    """A string literal that `fill` leaves alone."""
+    return json.dumps(text, ensure_ascii=False).replace("$", "\\x24")
+
+
+def with_labels(query: str, **labels: str) -> str:
+    for name, value in labels.items():
+        query = f'label_replace({query}, "{name}", "{value}", "", "")'
+    return query
+
+
+def _joined(*parts: str | None) -> str:
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,86 @@
+"""What a site may change in the generated rules and dashboards, and the TOML file that says so."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stepwatch.daemon import values
+from stepwatch.daemon.settings import nearest
+from stepwatch.daemon.toml_file import SettingsError, read_toml
+from stepwatch.dashboards import parsers
+
+T = TypeVar("T")
+
+_SPAN = values.duration("1s", "7d")
+# Alerts judge these spans by the recorded samples in them.
+_SAMPLED_SPANS = ("idle_for", "underused_for", "straggler_for")
+
+
+def _setting(parse: Callable[[object], T], default: object) -> T:
+    return field(default_factory=lambda: parse(default), metadata={"parse": parse})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Durations are in seconds. docs/alerts.md explains each key."""
+
+    selector: str = _setting(parsers.selector, "")
+    keep_labels: tuple[str, ...] = _setting(parsers.label_names, [])
+    labels: Mapping[str, str] = _setting(parsers.labels, {})
+    grafana_url: str = _setting(parsers.web_address, "http://localhost:3000")
+    runbook_url: str = _setting(parsers.link, "docs/alerts.md")
+    prices: Mapping[str, float] = _setting(parsers.prices, {})
+    currency: str = _setting(parsers.currency, "USD")
+    interval: float = _setting(values.duration("100ms", "2m"), "1m")
+
+    ignore_workloads: str = _setting(parsers.pattern, "")
+    ignore_owners: str = _setting(parsers.pattern, "")
+    startup_grace: float = _setting(_SPAN, "1h")
+    idle_below: float = _setting(values.ratio, 0.02)
+    idle_for: float = _setting(_SPAN, "30m")
+    lost_above: float = _setting(values.ratio, 0.4)
+    utilization_below: float = _setting(values.ratio, 0.3)
+    sm_active_below: float = _setting(values.ratio, 0.15)
+    power_below: float = _setting(values.ratio, 0.3)
+    underused_for: float = _setting(_SPAN, "30m")
+    stalled_for: float = _setting(_SPAN, "5m")
+    throughput_below: float = _setting(values.ratio, 0.8)
+    throughput_for: float = _setting(_SPAN, "15m")
+    straggler_wait_above: float = _setting(values.ratio, 0.15)
+    straggler_for: float = _setting(_SPAN, "15m")
+    memory_above: float = _setting(values.ratio, 0.95)
+    memory_full_within: float = _setting(_SPAN, "6h")
+    memory_for: float = _setting(_SPAN, "15m")
+
+    throttled_for: float = _setting(_SPAN, "10m")
+    application_xids: tuple[int, ...] = _setting(parsers.xid_codes, [13, 31, 43, 45, 68, 109])
+    faults_last: float = _setting(_SPAN, "30m")
+    lost_for: float = _setting(_SPAN, "2m")
+
+    down_for: float = _setting(_SPAN, "5m")
+    stale_after: float = _setting(_SPAN, "2m")
+    health_span: float = _setting(_SPAN, "1h")
+
+
+def load(path: Path) -> Settings:
+    parse = {setting.name: setting.metadata["parse"] for setting in fields(Settings)}
+    given: dict[str, Any] = {}
+    for key, value in read_toml(path).items():
+        name = key.replace("-", "_")
+        if name not in parse:
+            raise SettingsError(f"{path}: unknown key {key}; the nearest is {nearest(name.lower(), parse)}")
+        if name in given:
+            raise SettingsError(f"{path}: {name} is set twice")
+        # TOML puts every line below a [table] into it.
+        if isinstance(value, dict) and (strays := sorted(value.keys() & parse.keys())):
+            raise SettingsError(f"{path}: {strays[0]} is inside [{key}]; move it above the first table")
+        try:
+            given[name] = parse[name](value)
+        except ValueError as error:
+            raise SettingsError(f"{path}: {key} is {value!r}, but {error}") from None
+    settings = Settings(**given)
+    for name in _SAMPLED_SPANS:
+        if getattr(settings, name) < 4 * settings.interval:
+            raise SettingsError(f"{path}: {name} must be at least four times interval; lower interval")
+    return settings
