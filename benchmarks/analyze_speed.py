@@ -23,6 +23,8 @@ SPEEDUP_TARGET = 5
 COPIES = 10
 GROWTH_LIMIT = 12
 
+ANALYZE = [sys.executable, "-m", "stepwatch", "analyze", "--json"]
+
 HTA = """
 import sys
 from hta.trace_analysis import TraceAnalysis
@@ -79,23 +81,38 @@ def write_repeated(source: Path, target: Path, copies: int) -> None:
         file.write("]}")
 
 
-def build_commands(trace: Path, hta_python: str | None, scratch: Path) -> dict[str, list[str]]:
-    analyze = [sys.executable, "-m", "stepwatch", "analyze", "--json"]
+def take_turns(commands: dict[str, list[str]], rounds: int) -> dict[str, list[Run]]:
+    """After one untimed round the order rotates, so that load and what ran before fall on all alike."""
+    names = list(commands)
+    runs: dict[str, list[Run]] = {name: [] for name in names}
+    for number in range(rounds + 1):
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            runs[name].append(run(commands[name]))
+    return {name: results[1:] for name, results in runs.items()}
+
+
+def peer_commands(trace: Path, hta_python: str | None, scratch: Path) -> dict[str, list[str]]:
     commands = {
-        "stepwatch": [*analyze, str(trace)],
-        "stepwatch again (control)": [*analyze, str(trace)],
+        "stepwatch": [*ANALYZE, str(trace)],
+        "stepwatch again (control)": [*ANALYZE, str(trace)],
         "gunzip and decode only": [sys.executable, "-c", DECODE_ONLY, str(trace)],
     }
     if hta_python:
         (scratch / "hta").mkdir()
         shutil.copy(trace, scratch / "hta")
         commands["HolisticTraceAnalysis"] = [hta_python, "-c", HTA, str(scratch / "hta")]
+    return commands
+
+
+def scaling_commands(trace: Path, scratch: Path) -> dict[str, list[str]]:
+    commands = {}
     # In another process, since a child's peak memory starts from that of its parent.
     with ProcessPoolExecutor(1) as pool:
         for copies in (1, COPIES):
             path = scratch / f"{copies}.json.gz"
             pool.submit(write_repeated, trace, path, copies).result()
-            commands[f"events x{copies}"] = [*analyze, str(path)]
+            commands[f"events x{copies}"] = [*ANALYZE, str(path)]
     return commands
 
 
@@ -114,7 +131,7 @@ def report(runs: dict[str, list[Run]]) -> bool:
         print(
             f"{name:28}{statistics.median(seconds):7.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
             f"{statistics.median(result.mib for result in results):7.0f} MiB"
-            f"{ratio(name, 'stepwatch').seconds:7.2f} x stepwatch's time"
+            + ("" if name.startswith("events") else f"{ratio(name, 'stepwatch').seconds:7.2f} x stepwatch")
         )
     growth = ratio(f"events x{COPIES}", "events x1")
     print(
@@ -133,12 +150,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        commands = build_commands(options.trace, options.hta_python, Path(scratch))
-        runs: dict[str, list[Run]] = {name: [] for name in commands}
-        # The commands take turns, so that a change in the machine's load falls on all of them.
-        for _ in range(options.rounds):
-            for name, command in commands.items():
-                runs[name].append(run(command))
+        # Both programs run from cached bytecode, as installed ones do.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(scratch) / "bytecode")
+        runs = take_turns(peer_commands(options.trace, options.hta_python, Path(scratch)), options.rounds)
+        runs |= take_turns(scaling_commands(options.trace, Path(scratch)), options.rounds)
     sys.exit(0 if report(runs) else 1)
 
 
