@@ -181,7 +181,10 @@ def memory_used_and_total(device: Handle) -> tuple[int, int]:
 
 
 def memory_reserved(device: Handle) -> int:
-    return int(_call("nvmlDeviceGetMemoryInfo", device, pynvml.nvmlMemory_v2).reserved)
+    memory = _call("nvmlDeviceGetMemoryInfo", device, pynvml.nvmlMemory_v2)
+    if memory.total == 0:
+        raise Unsupported("the device has no memory of its own")
+    return int(memory.reserved)
 
 
 def power_milliwatts(device: Handle) -> int:

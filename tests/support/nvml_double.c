@@ -144,6 +144,8 @@ int nvmlDeviceGetName(handle d, char *out, unsigned size) { ENTER(d); return str
 struct pci { char legacy_id[16]; unsigned domain, bus, device, device_id, subsystem_id; char id[32]; };
 int nvmlDeviceGetPciInfo_v3(handle d, struct pci *out) { ENTER(d); return string(d, "pci_bus_id", out->id, sizeof out->id); }
 
+int nvmlDeviceGetMinorNumber(handle d, unsigned *out) { ENTER(d); return narrow(d, "minor", out); }
+
 int nvmlDeviceGetMigMode(handle d, unsigned *current, unsigned *pending) {
     ENTER(d);
     TRY(narrow(d, "mig_mode", current));
@@ -164,6 +166,18 @@ int nvmlDeviceGetTemperature(handle d, int sensor, unsigned *out) { ENTER(d); re
 int nvmlDeviceGetCurrentClocksEventReasons(handle d, u64 *out) { ENTER(d); return wide(d, "throttle_reasons", out); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(handle d, u64 *out) { ENTER(d); return wide(d, "throttle_reasons", out); }
 int nvmlDeviceGetMaxClockInfo(handle d, int clock, unsigned *out) { ENTER(d); return narrow(d, clock == 1 ? "sm_clock_max_hertz" : "", out); }
+
+int nvmlDeviceGetPcieReplayCounter(handle d, unsigned *out) { ENTER(d); return narrow(d, "pcie_replays", out); }
+int nvmlDeviceGetEncoderUtilization(handle d, unsigned *out, unsigned *period) { ENTER(d); return narrow(d, "encoder_utilization", out); }
+int nvmlDeviceGetDecoderUtilization(handle d, unsigned *out, unsigned *period) { ENTER(d); return narrow(d, "decoder_utilization", out); }
+
+struct licences { int supported; unsigned count, first_code, first_state; };
+
+int nvmlDeviceGetGridLicensableFeatures_v4(handle d, struct licences *out) {
+    ENTER(d);
+    out->supported = out->count = 1;
+    return narrow(d, "vgpu_licensed", &out->first_state);
+}
 
 int nvmlDeviceGetClockInfo(handle d, int clock, unsigned *out) {
     ENTER(d);
@@ -195,6 +209,7 @@ int nvmlDeviceGetMemoryInfo(handle d, struct memory *out) {
 int nvmlDeviceGetMemoryInfo_v2(handle d, struct memory_v2 *out) {
     ENTER(d);
     if (out->version != (2 << 24 | sizeof *out)) return VERSION_MISMATCH;
+    wide(d, "memory_reserved_bytes", &out->reserved);
     TRY(wide(d, "memory_total_bytes", &out->total));
     return wide(d, "memory_used_bytes", &out->used);
 }
@@ -214,7 +229,11 @@ int nvmlDeviceGetFieldValues(handle d, int count, struct field *fields) {
 
 /* Utilisation */
 
-int nvmlDeviceGetUtilizationRates(handle d, unsigned out[2]) { ENTER(d); return narrow(d, "utilization", out); }
+int nvmlDeviceGetUtilizationRates(handle d, unsigned out[2]) {
+    ENTER(d);
+    narrow(d, "memory_utilization", out + 1);
+    return narrow(d, "utilization", out);
+}
 
 struct sample { u64 at; union value value; };
 

@@ -158,7 +158,11 @@ class Node:
             f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if value is not None
         ]
         command = [*wrapper, *STEPWATCH, "serve", *options, *flags]
-        daemon = Daemon(command, self.environment(**(env or {})), self._log())
+        return self.start_daemon(command, self.environment(**(env or {})))
+
+    def start_daemon(self, command, environment):
+        """From a whole command line and environment, which must name only the test's own files."""
+        daemon = Daemon(command, environment, self._log())
         self._started.append(daemon)
         daemon.await_ready()
         return daemon

@@ -1,0 +1,126 @@
+{{- $paths := .Values.hostPaths -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "stepwatch.metadata" (list . nil) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "stepwatch.selector" . | nindent 6 }}
+  updateStrategy:
+    # No surge: a node has one socket.
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        {{- merge (include "stepwatch.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/token" (toJson .Values.token | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      hostPID: {{ .Values.hostPID }}
+      {{- range $key := list "runtimeClassName" "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      initContainers:
+        - name: install-agent
+          {{- include "stepwatch.image" . | nindent 10 }}
+          args: [install-agent, /run/stepwatch/agent]
+          env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources: {{ toJson .Values.resources }}
+          securityContext: {{ toJson .Values.securityContext }}
+          volumeMounts:
+            - {name: agent, mountPath: /run/stepwatch/agent}
+      containers:
+        - name: stepwatch
+          {{- include "stepwatch.image" . | nindent 10 }}
+          args: [serve]
+          env:
+            # Every GPU, with none claimed from the scheduler.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- if .Values.mig }}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- end }}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: STEPWATCH_LISTEN, value: ":{{ .Values.port }}"}
+            - {name: STEPWATCH_SOCKET, value: /run/stepwatch/stepwatch.sock}
+            - {name: STEPWATCH_STATE_DIR, value: /var/lib/stepwatch}
+            - {name: STEPWATCH_TOKEN_FILE, value: /etc/stepwatch/token}
+            {{- if $paths.podResources }}
+            - {name: STEPWATCH_KUBELET_SOCKET, value: /host/pod-resources/kubelet.sock}
+            {{- end }}
+            {{- if $paths.containerLogs }}
+            - {name: STEPWATCH_CONTAINER_LOG_DIR, value: /host/container-logs}
+            {{- end }}
+            {{- range $name, $value := .Values.settings }}
+            {{- /* toJson, since quote would write 5000000 as 5e+06. */}}
+            - {name: STEPWATCH_{{ upper $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ .Values.port }}}
+          # A driver can take a minute to start.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 36
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 15
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources: {{ toJson .Values.resources }}
+          {{- $context := deepCopy .Values.securityContext }}
+          {{- if .Values.mig }}
+          {{- /* Kubernetes counts this capability as an escalation. */}}
+          {{- $added := dig "capabilities" "add" list $context | concat (list "SYS_ADMIN") | uniq }}
+          {{- $context = mergeOverwrite $context (dict "allowPrivilegeEscalation" true "capabilities" (dict "add" $added)) }}
+          {{- end }}
+          securityContext: {{ toJson $context }}
+          volumeMounts:
+            - {name: jobs, mountPath: /run/stepwatch}
+            # Over the mount above, so that the daemon can neither change nor replace the code that jobs import.
+            - {name: agent, mountPath: /run/stepwatch/agent, readOnly: true}
+            - {name: state, mountPath: /var/lib/stepwatch}
+            - {name: token, mountPath: /etc/stepwatch, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $paths.podResources }}
+            - {name: pod-resources, mountPath: /host/pod-resources, readOnly: true}
+            {{- end }}
+            {{- if $paths.containerLogs }}
+            # Only links, whose names give each container's pod. The logs that they point to are not mounted.
+            - {name: container-logs, mountPath: /host/container-logs, readOnly: true}
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - {name: jobs, hostPath: {path: {{ quote $paths.jobs }}, type: DirectoryOrCreate}}
+        - {name: agent, hostPath: {path: {{ printf "%s/agent" $paths.jobs | quote }}, type: DirectoryOrCreate}}
+        - {name: state, hostPath: {path: {{ quote $paths.state }}, type: DirectoryOrCreate}}
+        - name: token
+          secret:
+            secretName: {{ .Values.token.existingSecret | default (include "stepwatch.name" .) | quote }}
+            defaultMode: 256
+        - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
+        {{- with $paths.podResources }}
+        - {name: pod-resources, hostPath: {path: {{ quote . }}}}
+        {{- end }}
+        {{- with $paths.containerLogs }}
+        - {name: container-logs, hostPath: {path: {{ quote . }}}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
