@@ -13,7 +13,7 @@ def _spread(query: str) -> dict[str, str]:
 
 
 _SUMMARY = (
-    stat("Daemons", "Daemons that Prometheus scrapes.", "short", "count(stepwatch_build_info{@})"),
+    stat("Scraped", "Daemons that Prometheus scrapes.", "short", "count(stepwatch_build_info{@})"),
     stat("Sources down", "Sources that give no readings.", "short", "sum(1 - stepwatch_source_up{@})"),
     stat("Devices down", "Devices that do not answer.", "short", "sum(1 - stepwatch_device_up{@})"),
     stat("Oldest reading", "Age of the stalest source.", "s", "max(stepwatch_sample_age_seconds{@})"),

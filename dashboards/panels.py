@@ -98,9 +98,9 @@ def table(
     empty: str = "-",
 ) -> Panel:
     """One row for each set of `labels`, sorted by the first column. A column with no title only adds rows."""
-    # Grafana names the values after their query only where there are several.
-    fields = [f"Value #{letter}" for letter in ascii_uppercase[: len(columns)]] if columns[1:] else ["Value"]
-    shown = {field: column for field, column in zip(fields, columns, strict=True) if column.title}
+    # Grafana names the values after their query only where several queries answer.
+    fields = {f"Value #{letter}": column for letter, column in zip(ascii_uppercase, columns, strict=False)}
+    shown = {field: column for field, column in {"Value": columns[0], **fields}.items() if column.title}
     order = [*labels, *shown]
     panel = core.Table(
         title=title,
@@ -118,7 +118,7 @@ def table(
             },
         ],
         overrides=[
-            *(_override(column.title, unit=column.unit) for column in shown.values()),
+            *(_override(column.title, unit=column.unit) for column in columns if column.title),
             *(_override(label, links=[link]) for label, link in _links(labels).items()),
         ],
     )

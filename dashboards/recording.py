@@ -47,8 +47,9 @@ _DEVICES = (
         count by (kind, model) (
           group by ($DEVICE, kind, model) (stepwatch_device_info)
           and on ($DEVICE) stepwatch_device_up == 1
-          unless on ($DEVICE)
-          label_replace(stepwatch_device_info{kind="mig"}, "uuid", "$1", "parent_uuid", "(.*)")
+          unless on ($DEVICE) label_replace(
+            group by (instance, parent_uuid) (stepwatch_device_info), "uuid", "$1", "parent_uuid", "(.*)"
+          )
         )
         """,
     ),
@@ -251,7 +252,7 @@ def _totals(settings: Settings) -> Iterator[Record]:
         "workload_line:stepwatch_lost_devices:sum",
         f"""
         sum by ($WORKLOAD, cause, where) (
-          rank:stepwatch_verdict:info * on ($RANK, cause) group_left () {ledger}
+          rank:stepwatch_verdict:info * on ($RANK, cause) group_left () {ledger}{{rank!=""}}
         )
         """,
     )

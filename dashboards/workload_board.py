@@ -16,9 +16,9 @@ def _by_rank(title: str, metric: str, unit: str) -> Column:
 
 
 _SUMMARY = (
-    stat("Ranks", "Ranks that are connected.", "short", "sum(workload_state:stepwatch_ranks:count{@})"),
+    stat("Connected", "Ranks that are connected.", "short", "sum(workload_state:stepwatch_ranks:count{@})"),
     stat("Steps", "Steps of the rank that is furthest.", "short", "max(stepwatch_steps_total{@})"),
-    stat("Step time", "Recent mean over the ranks.", "s", "avg(stepwatch_step_seconds{@})"),
+    stat("Step", "Recent mean over the ranks.", "s", "avg(stepwatch_step_seconds{@})"),
     stat("Samples a second", "Summed over the ranks.", "short", "sum(stepwatch_samples_per_second{@})"),
     stat("Useful", "Share of the step in useful work.", "percentunit", "avg(stepwatch_useful_ratio{@})"),
     stat("Last step", "Time since the slowest rank stepped.", "s", "max(stepwatch_last_step_age_seconds{@})"),

@@ -16,8 +16,9 @@ groups:
       count by (kind, model) (
         group by (instance, uuid, kind, model) (stepwatch_device_info)
         and on (instance, uuid) stepwatch_device_up == 1
-        unless on (instance, uuid)
-        label_replace(stepwatch_device_info{kind="mig"}, "uuid", "$1", "parent_uuid", "(.*)")
+        unless on (instance, uuid) label_replace(
+          group by (instance, parent_uuid) (stepwatch_device_info), "uuid", "$1", "parent_uuid", "(.*)"
+        )
       )
   - record: rank:stepwatch_live:info
     expr: |-
@@ -125,7 +126,7 @@ groups:
   - record: workload_line:stepwatch_lost_devices:sum
     expr: |-
       sum by (owner, workload, cause, where) (
-        rank:stepwatch_verdict:info * on (instance, owner, workload, rank, cause) group_left () holder_cause:stepwatch_devices:share
+        rank:stepwatch_verdict:info * on (instance, owner, workload, rank, cause) group_left () holder_cause:stepwatch_devices:share{rank!=""}
       )
   - record: workload_cause:stepwatch_devices:sum
     expr: sum by (owner, workload, part, cause) (holder_cause:stepwatch_devices:share)

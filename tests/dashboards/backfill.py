@@ -1,0 +1,28 @@
+"""A real Prometheus that starts with a past."""
+
+import subprocess
+
+from tests.support.prometheus import Prometheus, free_address
+from tests.support.tools import require_tool
+
+
+class BackfilledPrometheus(Prometheus):
+    """`histories` are files in OpenMetrics text. It scrapes nothing unless `config` says so."""
+
+    def __init__(self, node, histories, config="{}"):
+        data, address = node.folder / "blocks", free_address()
+        self.url = f"http://{address}"
+        for history in histories:
+            command = [require_tool("promtool"), "tsdb", "create-blocks-from", "openmetrics"]
+            subprocess.run(
+                [*command, "--max-block-duration=18h", history, data], check=True, capture_output=True
+            )
+        self.process = node.start(
+            [
+                require_tool("prometheus"),
+                f"--config.file={node.script(config, 'prometheus.yml')}",
+                f"--storage.tsdb.path={data}",
+                f"--web.listen-address={address}",
+            ]
+        )
+        self.process.wait_for_output("Server is ready")
