@@ -99,7 +99,7 @@ class Planner:
             every = max(1, every // TRIGGER_CHANCES) if self._distributed else 1
             return _request("triggered", settings, units)._replace(every=every, offset=self._offset % every)
         rich_cost = self._start_seconds + units * self._unit_cost(True)
-        rich = not on_cpu and self._since_rich >= RICH_EVERY - 1 and credit >= rich_cost
+        rich = on_cpu or (self._since_rich >= RICH_EVERY - 1 and credit >= rich_cost)
         return _request("scheduled", settings, units)._replace(
             every=every,
             offset=self._offset % every,

@@ -107,6 +107,7 @@ class Trainer:
         self._recent: Stretch | None = None
         self._needs_verdict = False
         self.analyses.clear()
+        self._with_operators: Analysis | None = None
         self.last_good: Analysis | None = None  # from before any present slowdown
 
     # What the agent says
@@ -142,6 +143,8 @@ class Trainer:
         self._window_counts[summary.outcome] += 1
         if analysis is not None and summary.outcome == "ok":
             self.analyses.append(analysis)
+            if analysis.operators:
+                self._with_operators = analysis
             if self.last_good is None or self._runs_as_usual():
                 self.last_good = analysis
             self._needs_verdict = True
@@ -215,7 +218,9 @@ class Trainer:
             return
         verdict = judge(present.timers, present.counters, self.facts, self.analyses, self._verdict)
         if verdict.cause != self._verdict.cause:
-            where = verdict.findings[0].where if verdict.findings else None
+            where = next(
+                (finding.where for finding in verdict.findings if finding.cause == verdict.cause), None
+            )
             log.info("%s: the cause is %s%s", self, verdict.cause, f", at {clean(where)}" if where else "")
         self._verdict = verdict
 
@@ -323,6 +328,7 @@ class Trainer:
             window_counts=dict(self._window_counts),
             windows_off=self._windows_off,
             latest_analysis=self.analyses[-1] if self.analyses else None,
+            latest_operator_analysis=self._with_operators,
             overhead_seconds=report.always_on_seconds + report.window_seconds,
             budgeted_overhead_seconds=sum(self._budgeted_cost()),
             slowdown_after_window=self._leftover.ratio,

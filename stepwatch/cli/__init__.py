@@ -22,6 +22,7 @@ COMMANDS = (
     "generate",
     "report",
     "pause",
+    "peak",
     "top",
 )
 

@@ -1,26 +1,11 @@
 """Windows inside a real training process. Each script asserts for itself, and must exit cleanly."""
 
 import signal
-import textwrap
-from pathlib import Path
 
 import pytest
 
 from stepwatch.agent.profiler import cuda_obstacle
-
-JOBS = Path(__file__).parent / "jobs"
-
-
-def start(node, source, **environment):
-    script = "import gc, os, sys, threading, time, torch\nfrom bench import *\n" + textwrap.dedent(source)
-    return node.train(script, env={"PYTHONPATH": JOBS, **environment})
-
-
-def passes(node, source, **environment):
-    output = start(node, textwrap.dedent(source) + "print('finished')", **environment).finish()
-    # Kineto says this once when a thread other than the importing one is the first to profile.
-    lines = [line for line in output.splitlines() if "External init callback" not in line]
-    assert lines[1:] == ["finished"]  # after the one line about the absent daemon
+from tests.support.scripts import BENCH, passes, start
 
 
 def test_a_range_that_spans_windows_is_safe_and_memory_stays_flat(node):
@@ -201,7 +186,7 @@ def test_a_window_closes_with_its_notebook_cell(node):
         assert bench.api._recorder._report()["idle"]
         print("finished")
         """,
-        env={"PYTHONPATH": JOBS, "IPYTHONDIR": node.folder},
+        env=BENCH | {"IPYTHONDIR": node.folder},
     ).finish()
     assert "finished" in output
 

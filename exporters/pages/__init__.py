@@ -1,0 +1,1 @@
+"""HTML: the daemon's pages, and reports as one file."""

@@ -1,0 +1,95 @@
+"""Planted causes on a real GPU, one loop at a time. `KEEP_WINDOWS=FOLDER` keeps the traces and verdicts."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import line_of, new_node
+
+JOB = Path(__file__).parent / "jobs" / "planted.py"
+WITH_A_LINE = ("input", "host_code", "sync", "transfer", "allocator", "gc", "checkpoint", "compile")
+CAUSES = (*WITH_A_LINE, "launch", "precision", "memory_bound")
+PLANTED = [f"{family} {cause}" for family in ("transformer", "resnet") for cause in CAUSES]
+HEALTHY = [f"transformer {kind}" for kind in ("healthy", "compiled", "hidden_loader", "logged")]
+HEALTHY += ["resnet healthy", "vit healthy"]
+# Each loop, and the same with the finding's advice followed.
+FIXES = {
+    "transformer input": "transformer input_fixed",
+    "transformer transfer": "transformer transfer_fixed",
+    "transformer precision": "transformer healthy",
+    "resnet gc": "resnet healthy",
+}
+STEADY_SECONDS = 4
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def verdicts():
+    found = {}
+    with new_node() as node:
+        daemon = node.serve(
+            sample_interval="200ms", window_interval="2s", overhead_budget=None, verdict_span="3s"
+        )
+        os.mkfifo(node.folder / "loops")
+        job = node.train(JOB, "loops")
+        with (node.folder / "loops").open("w") as loops:
+            for loop in dict.fromkeys([*PLANTED, *HEALTHY, *FIXES.values()]):
+                print(loop, file=loops, flush=True)
+                found[loop] = settled_verdict(daemon, job, loop.replace(" ", "-"))
+                print(describe(loop, found[loop]), flush=True)
+            print(file=loops)
+        if kept := os.environ.get("KEEP_WINDOWS"):
+            shutil.copytree(node.state_dir / "traces", kept, dirs_exist_ok=True)
+            Path(kept, "verdicts.json").write_text(json.dumps(found))
+    return found
+
+
+def settled_verdict(daemon, job, name):
+    def ready():
+        assert "Traceback" not in job.output, job.output
+        workload = daemon.workload(name)
+        steady = (
+            workload.get("step_seconds") and workload["steps"] * workload["step_seconds"] > STEADY_SECONDS
+        )
+        return steady and workload["windows"] and workload
+
+    steps = job.wait_for(ready, name)["steps"]
+    return job.wait_for(lambda: (workload := ready()) and workload["steps"] > steps and workload, name)
+
+
+def describe(loop, workload):
+    findings = ", ".join(f"{f['cause']} {f['lost_ratio']:.0%} at {f['where']}" for f in workload["findings"])
+    return f"{loop:28}{workload['step_seconds'] * 1e3:6.0f} ms  {workload['cause']:13}{findings}"
+
+
+def test_nine_in_ten_causes_are_right(verdicts):
+    wrong = [loop for loop in PLANTED if verdicts[loop]["cause"] != loop.split()[1]]
+    print(f"\ncauses: {len(PLANTED) - len(wrong)} of {len(PLANTED)}; wrong: {wrong}")
+    assert len(wrong) <= 0.1 * len(PLANTED)
+
+
+def test_nine_in_ten_lines_are_right(verdicts):
+    def blamed(loop):
+        return next((finding["where"] for finding in verdicts[loop]["findings"]), None)
+
+    loops = [loop for loop in PLANTED if loop.split()[1] in WITH_A_LINE]
+    wrong = [loop for loop in loops if blamed(loop) != line_of(JOB, f"  # {loop.split()[1]}")]
+    print(f"\nlines: {len(loops) - len(wrong)} of {len(loops)}; wrong: {wrong}")
+    assert len(wrong) <= 0.1 * len(loops)
+
+
+def test_healthy_loops_have_no_finding(verdicts):
+    assert {loop: (verdicts[loop]["cause"], verdicts[loop]["findings"]) for loop in HEALTHY} == dict.fromkeys(
+        HEALTHY, ("none", [])
+    )
+
+
+@pytest.mark.parametrize("loop", FIXES)
+def test_the_advice_helps_and_its_gain_is_near_or_under_the_prediction(verdicts, loop):
+    finding = verdicts[loop]["findings"][0]
+    real = verdicts[loop]["step_seconds"] / verdicts[FIXES[loop]]["step_seconds"]
+    print(f"\n{loop}: predicted at most {finding['max_speedup']:.2f}, real {real:.2f}. {finding['advice']}")
+    assert 1.1 < real < 1.2 * finding["max_speedup"]

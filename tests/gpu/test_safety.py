@@ -1,0 +1,134 @@
+"""What only a real CUPTI can show: windows change no result, leave nothing behind, and lose no kernels."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.losses import assert_same_losses
+from tests.support.scripts import passes
+from tests.support.tools import ROOT
+
+
+def test_losses_are_bit_identical(node):
+    assert_same_losses(node)
+
+
+def test_a_launch_bound_loop_gets_its_speed_back():
+    command = [sys.executable, ROOT / "benchmarks" / "leftover.py", "--json"]
+    slowdown = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    print("\n", slowdown)
+    assert slowdown["torch.profiler"]["mean"] > 0.05, "the benchmark cannot see an attached CUPTI"
+    assert slowdown["stepwatch"]["mean"] < 0.03
+
+
+def test_windows_back_to_back_have_kernels_and_leave_the_counters_valid(node):
+    daemon = node.serve(window_interval="1h", sample_interval="200ms")
+    job = node.train(ROOT / "tests" / "gpu" / "jobs" / "plain.py")
+    job.wait_for(lambda: daemon.workload().get("state") == "training", "training")
+    has_counters = daemon.status()["devices"][0]["sm_active"] is not None
+    for flags in (["--no-operators"], [], ["--shapes"], ["--no-operators"], ["--memory"]):
+        analysis = node.json("profile", *flags)
+        assert analysis["kernel_count"] > 0 and analysis["defect"] is None
+        assert bool(analysis["operators"]) == (flags != ["--no-operators"])
+        assert (daemon.status()["devices"][0]["sm_active"] is not None) == has_counters
+    assert analysis["memory"]["operators"]
+    assert daemon.value("stepwatch_source_errors_total", source="nvml") == 0
+    (node.folder / "stop-train").touch()
+    job.finish()
+
+
+@pytest.mark.parametrize("teardown", [{}, {"TEARDOWN_CUPTI": "1"}], ids=["default", "teardown"])
+def test_the_users_next_profile_is_whole_and_the_exit_does_not_hang(node, teardown):
+    passes(
+        node,
+        """
+        from torch.profiler import ProfilerActivity, profile
+        ask()
+        assert count(result()[2], "kernel") > 0
+        if "TEARDOWN_CUPTI" not in os.environ:  # with it, their own profile could hang the exit
+            for _ in range(2):
+                with profile(activities=[ProfilerActivity.CUDA]) as theirs:
+                    for _ in range(500):
+                        batch + batch
+                assert sum("elementwise" in event.name for event in theirs.events()) == 500
+                windows.results.clear()
+                open_window(units=100)
+        else:
+            open_window(units=100)
+        """,
+        **teardown,
+    )
+
+
+def test_graphs_are_captured_and_replayed_as_without_windows(node):
+    passes(
+        node,
+        """
+        def weights_after_replays(with_windows):
+            torch.manual_seed(0)
+            net = torch.nn.Linear(64, 64).cuda()
+            adam = torch.optim.Adam(net.parameters(), capturable=True)
+            def step():
+                net(batch).square().sum().backward()
+                adam.step()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                for _ in range(3):
+                    adam.zero_grad()
+                    step()
+            torch.cuda.synchronize()
+            if with_windows:
+                open_window(units=100)
+            adam.zero_grad()
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                step()
+            assert windows.open is None
+            windows.results.clear()
+            graph.replay(), graph.replay()
+            before = api._recorder.timers.steps
+            for _ in range(3):
+                if with_windows:
+                    ask()
+                for _ in range(20):
+                    graph.replay()
+                assert not with_windows or count(result()[2], "kernel") > 0
+            assert api._recorder.timers.steps == before + 60
+            return net.weight
+        assert torch.equal(weights_after_replays(False), weights_after_replays(True))
+        """,
+    )
+
+
+def test_five_hundred_windows_beside_a_pinned_loader_and_nccl(node):
+    passes(
+        node,
+        """
+        import psutil, torch.distributed as dist
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        rows = torch.ones(1, 512, 64).expand(10**6, -1, -1)
+        loader = iter(torch.utils.data.DataLoader(rows, None, num_workers=1, pin_memory=True))
+        parallel, side = torch.nn.parallel.DistributedDataParallel(model), torch.cuda.Stream()
+        def step():
+            with torch.cuda.stream(side):
+                fetched = next(loader).cuda(non_blocking=True)
+            torch.cuda.current_stream().wait_stream(side)
+            parallel(fetched).mean().backward()
+            optimizer.step()
+        gc.disable()
+        kernels = []
+        for number in range(500):
+            with torch.profiler.record_function("epoch"):
+                open_window(step, operators=number % 4 == 0)
+            kernels.append(count(result(step)[2], "kernel"))
+            if number == 20:
+                filled = psutil.Process().memory_info().rss
+        grown = psutil.Process().memory_info().rss - filled
+        open("figures", "w").write(f"kernels {min(kernels)} to {max(kernels)}, grew {grown / 1e6:.1f} MB")
+        assert 0 < min(kernels) == max(kernels), kernels
+        assert grown < 50e6, grown
+        dist.destroy_process_group()
+        """,
+    )
+    print("\n", (node.folder / "figures").read_text())
