@@ -41,6 +41,7 @@ ALERTS = (
             {WATCHED}""",
     ),
     # The whole span lies after the grace, or a long start would pull down the mean of a healthy job.
+    # A device that has stopped altogether is left to the alert above.
     Alert(
         name="StepwatchDevicesUnderutilized",
         severity="warning",
@@ -55,7 +56,7 @@ ALERTS = (
               holder:stepwatch_devices:share{{state=""}} == 1
               and holder:stepwatch_devices:share offset $underused_for == 1
               and on ($DEVICE) avg_over_time(device:stepwatch_busy:ratio[$underused_for]) < $utilization_below
-              and on ($DEVICE) max_over_time(device:stepwatch_busy:ratio[$underused_for]) >= $idle_below
+              and on ($DEVICE) max_over_time(device:stepwatch_busy:ratio[$half_underused_for]) >= $idle_below
               and {_measured_for("underused_for")}
               unless {_IN_GRACE}
               unless {_IN_GRACE} offset $underused_for

@@ -26,7 +26,8 @@ def _waste(level: str, by: str) -> list[Column]:
 
 def _share(part: str) -> str:
     matchers = f', part="{part}"'
-    return f"{_total('owner', 'device_seconds', '', matchers)} / {_total('owner', 'device_seconds', '')}"
+    seconds = _total("owner", "device_seconds", "", matchers)
+    return f"({seconds} or vector(0)) / {_total('owner', 'device_seconds', '')}"
 
 
 _SUMMARY = (

@@ -1,6 +1,5 @@
 """Parsers for the settings that end up inside PromQL, labels and links. Each raises ValueError."""
 
-import math
 import re
 import warnings
 
@@ -99,11 +98,11 @@ def currency(value: object) -> str:
 def prices(value: object) -> dict[str, float]:
     found = {}
     for model, price in _table(value, "H100 = 2.5").items():
-        if isinstance(price, bool) or not isinstance(price, int | float) or not 0 <= price < math.inf:
+        if not re.fullmatch(r"\d{1,9}(\.\d+)?", figure := str(price).strip()):
             raise ValueError(f"the price of {model} must be a plain number such as 2.5")
         if not (name := _text(model).lower()) or name in found:
             raise ValueError(f"the model {model!r} is empty or listed twice")
-        found[name] = float(price)
+        found[name] = float(figure)
     return found
 
 

@@ -42,12 +42,13 @@ def expand(query: str, settings: Settings) -> str:
 
 
 def fill(text: str, settings: Settings) -> str:
-    """A duration is `$idle_for` as in 30m, or `$idle_for_seconds`. Grafana's variables are left alone."""
+    """A duration is `$idle_for`, `$half_idle_for` or `$idle_for_seconds`. Unknown names are left alone."""
     words = dict(_SHORTHANDS, application_xids="|".join(map(str, settings.application_xids)))
     for name in (setting.name for setting in fields(settings)):
         value = getattr(settings, name)
         if name.endswith(_DURATION_ENDINGS):
-            words |= {name: duration(value), f"{name}_seconds": f"{value:.10g}"}
+            words |= {name: duration(value), f"half_{name}": duration(value / 2)}
+            words[f"{name}_seconds"] = f"{value:.10g}"
         elif isinstance(value, float):
             words[name] = f"{value:.10g}"
     return Template(text).safe_substitute(words)

@@ -299,7 +299,7 @@ groups:
         holder:stepwatch_devices:share{state=""} == 1
         and holder:stepwatch_devices:share offset 30m == 1
         and on (instance, uuid) avg_over_time(device:stepwatch_busy:ratio[30m]) < 0.3
-        and on (instance, uuid) max_over_time(device:stepwatch_busy:ratio[30m]) >= 0.02
+        and on (instance, uuid) max_over_time(device:stepwatch_busy:ratio[15m]) >= 0.02
         and on (instance, uuid) (device:stepwatch_busy:ratio and count_over_time(device:stepwatch_busy:ratio[30m]) * 60 >= 0.8 * 1800)
         unless on (instance, uuid, owner) holder:stepwatch_in_startup_grace:info
         unless on (instance, uuid, owner) holder:stepwatch_in_startup_grace:info offset 30m

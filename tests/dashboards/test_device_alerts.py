@@ -30,7 +30,11 @@ def test_an_empty_allocation_alerts_until_it_is_freed():
 
 def test_idleness_after_work_alerts_and_a_short_pause_does_not():
     check(
-        (62, held()), (3, held(**IDLE)), (5, held()), (34, held(**IDLE)), alerts={64: [], 103: [IDLE_ALERT]}
+        (62, held()),
+        (3, held(**IDLE)),
+        (5, held()),
+        (34, held(**IDLE)),
+        alerts={64: [], 95: [], 103: [IDLE_ALERT]},
     )
 
 

@@ -69,7 +69,7 @@ def test_every_alert_and_setting_is_documented_and_every_alert_tested():
 
 def test_settings_as_windows_saves_them(tmp_path):
     path = tmp_path / "monitoring.toml"
-    text = 'idle-for = "1h 30m"\nlost_above = "50%"\nselector = \'{job = "a",}\'\n[prices]\nH100 = 3\n'
+    text = 'idle-for = "1h 30m"\nlost_above = "50%"\nselector = \'{job = "a",}\'\n[prices]\nH100 = "3"\n'
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     assert load(path) == Settings(idle_for=5400, lost_above=0.5, selector='job="a"', prices={"h100": 3.0})
 
