@@ -32,6 +32,14 @@ def test_a_pause_frees_the_driver_and_the_new_layout_is_found_after_it(node):
     assert daemon.value("stepwatch_source_errors_total", source="nvml") == 0
 
 
+def test_a_machine_with_no_accelerator_has_nothing_to_pause(node):
+    daemon = node.serve(env=NvmlDouble(node.folder, []).env)
+
+    assert daemon.ask({"type": "pause", "seconds": 3600})["type"] == "paused"
+    assert daemon.value("stepwatch_device_info", kind="cpu") == 1
+    assert not daemon.samples("stepwatch_source_down_info")
+
+
 @pytest.mark.parametrize("arguments", [["soon"], ["2d"], ["5m", "--resume"]])
 def test_a_bad_duration_gets_one_line(node, arguments):
     result = node.command("pause", *arguments)
