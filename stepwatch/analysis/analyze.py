@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stepwatch.analysis import breakdowns, kineto, kineto_schema, ledger, operators
+from stepwatch.analysis import breakdowns, ledger, operators, readers
 from stepwatch.analysis.case import Case
 from stepwatch.analysis.costs import divided, lost_seconds, pace
 from stepwatch.analysis.cpu_costs import measure_cpu
@@ -15,7 +15,7 @@ from stepwatch.analysis.defects import find_defect, missing_kernel_ratio
 from stepwatch.analysis.device_costs import measure_device
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import JobFacts, Timers
-from stepwatch.analysis.files import DEFAULT_MAX_BYTES, Progress, read_text
+from stepwatch.analysis.files import DEFAULT_MAX_BYTES, Progress, Source
 from stepwatch.analysis.live import judge_costs
 from stepwatch.analysis.occupancy import by_device
 from stepwatch.analysis.pacing import Pacing, find_pacing
@@ -34,25 +34,24 @@ def analyze_file(
     report = progress or (lambda stage, done: None)
     with _collector_paused():
         try:
-            timeline = read_file(path, max_bytes, report)
+            found = readers.read(Source(path, max_bytes, report))
             report("analysing", 0.75)
-            analysis = analyze_timeline(timeline)
+            analysis = analyze_timeline(found) if isinstance(found, Timeline) else found
         except TraceError as error:
             raise TraceError(f"{path}: {error}") from None
         except OverflowError:
             raise TraceError(f"{path}: it holds a number too large to be real") from None
-        del timeline  # or the collector would scan it all on waking
+        del found  # or the collector would scan it all on waking
     # A file's name need not be valid UTF-8, but JSON must be.
     return replace(analysis, source=str(path).encode(errors="replace").decode())
 
 
 def read_file(path: Path, max_bytes: int, report: Progress) -> Timeline:
-    text = read_text(path, max_bytes, lambda done: report("reading", 0.25 * done))
-    report("decoding", 0.25)
-    export = kineto_schema.decode(text)
-    del text  # the largest thing in memory, and no longer needed
-    report("sorting events", 0.55)
-    return kineto.read_timeline(export)
+    """Raises `TraceError`, also for a format that holds only totals."""
+    found = readers.read(Source(path, max_bytes, report))
+    if not isinstance(found, Timeline):
+        raise TraceError("the file holds totals, and no timeline")
+    return found
 
 
 def analyze_timeline(timeline: Timeline) -> Analysis:

@@ -9,9 +9,10 @@ from itertools import chain
 from operator import attrgetter
 
 from stepwatch.analysis.errors import TraceError
+from stepwatch.analysis.files import Source
 from stepwatch.analysis.intervals import Interval, union
 from stepwatch.analysis.kernel_classes import kernel_class
-from stepwatch.analysis.kineto_schema import NOT_A_TRACE, Arguments, Event, Export
+from stepwatch.analysis.kineto_schema import NOT_A_TRACE, Arguments, Event, Export, decode
 from stepwatch.analysis.python_calls import ranges_from_calls, samples_from_calls
 from stepwatch.analysis.record import apply_record
 from stepwatch.analysis.runtime_calls import call_kind
@@ -45,6 +46,15 @@ _RANGE_KINDS = re.compile(
     r"|(?P<compile>.*\(dynamo_timed\)$)"
 )
 _NO_ARGUMENTS = Arguments()
+
+
+def read(source: Source) -> Timeline:
+    text = source.read()
+    source.report("decoding", 0.25)
+    export = decode(text)
+    del text  # the largest thing in memory, and no longer needed
+    source.report("sorting events", 0.55)
+    return read_timeline(export)
 
 
 def read_timeline(export: Export) -> Timeline:

@@ -1,0 +1,39 @@
+"""Which reader takes a file or folder, by its content. A reader is imported only when it is needed."""
+
+import os
+import re
+from importlib import import_module
+from pathlib import Path
+
+from stepwatch.analysis.errors import TraceError
+from stepwatch.analysis.files import Source
+from stepwatch.analysis.results import Analysis
+from stepwatch.analysis.timeline import Timeline
+
+# A module of this package, and a pattern that its files hold. The first match wins. The module has a
+# function `read(source)`, which gives a timeline or, for a format that holds only totals, the analysis.
+_FILE_READERS: tuple[tuple[str, bytes], ...] = (("kineto", rb"\A\s*\{"),)
+# The same for folders that are one recording, with a glob that matches inside them.
+_FOLDER_READERS: tuple[tuple[str, str], ...] = ()
+
+_UNKNOWN_FORMAT = "unknown format: it is not a JSON object, nor a report of Nsight or the CUTLASS profiler"
+
+
+def read(source: Source) -> Timeline | Analysis:
+    if os.path.isdir(source.path):
+        module = folder_reader(source.path)
+    else:
+        # A table's header can lie far down, below a program's own output.
+        module = _file_reader(source.head()) or _file_reader(source.peek())
+    if module is None:
+        raise TraceError("is a directory" if os.path.isdir(source.path) else _UNKNOWN_FORMAT)
+    found: Timeline | Analysis = import_module(f"stepwatch.analysis.{module}").read(source)
+    return found
+
+
+def folder_reader(folder: Path) -> str | None:
+    return next((module for module, glob in _FOLDER_READERS if any(folder.glob(glob))), None)
+
+
+def _file_reader(content: bytes | bytearray) -> str | None:
+    return next((module for module, pattern in _FILE_READERS if re.search(pattern, content)), None)
