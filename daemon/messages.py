@@ -50,6 +50,7 @@ class Report(Struct, frozen=True, tag="report"):
     stack: Annotated[tuple[Site, ...], Meta(max_length=64)] = ()
     peer_group: Digest | None = None
     obstacle: Word | None = None
+    handover: bool = False
     window_open: bool = False
     always_on_seconds: Seconds = 0.0
     window_seconds: Seconds = 0.0
@@ -60,7 +61,7 @@ class WindowClosed(Struct, frozen=True, tag="window"):
 
     reason: Literal["first", "scheduled", "triggered", "demand"]
     first_step: Count
-    outcome: Literal["ok", "skipped", "aborted", "too_large", "failed"]
+    outcome: Literal["ok", "skipped", "aborted", "too_large", "failed", "handed_over"]
     detail: str = ""
     operators: bool = False
     units: Count = 0
@@ -83,6 +84,7 @@ class StatusQuery(Struct, frozen=True, tag="status"):
 class ProfileQuery(Struct, frozen=True, tag="profile"):
     workload: str | None = None
     rank: int | None = None
+    steps: Annotated[int, Meta(ge=1, le=99)] | None = None
     operators: bool = True
     shapes: bool = False
     memory: bool = False

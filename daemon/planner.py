@@ -15,6 +15,7 @@ MIN_UNITS, MAX_UNITS = 3, 21
 RICH_EVERY = 4
 RICH_COST = 3.0
 UNMEASURED_UNIT_SECONDS = 0.05
+LONGEST_SECONDS = 60.0
 FAILURES_TO_STOP = 3
 TRIGGER_CHANCES = 4  # between two scheduled windows of a distributed job
 
@@ -61,8 +62,12 @@ class Planner:
             self._failures += 1
 
     def on_demand(self, query: ProfileQuery, step_seconds: float | None, settings: Settings) -> Request:
-        return _request("demand", settings, _wanted_units(step_seconds or WANTED_SECONDS))._replace(
-            operators=query.operators, shapes=query.shapes, memory=query.memory
+        units = _wanted_units(step_seconds or WANTED_SECONDS) if query.steps is None else query.steps + 1
+        return _request("demand", settings, units)._replace(
+            seconds=settings.window_length if query.steps is None else LONGEST_SECONDS,
+            operators=query.operators,
+            shapes=query.shapes,
+            memory=query.memory,
         )
 
     def plan(

@@ -42,6 +42,4 @@ def _quote_line(text: str, error: str) -> str:
     lines = text.split("\n")
     if not number.isdecimal() or int(number) > len(lines):
         return ""
-    return (
-        f': {lines[int(number) - 1].strip()[:80]!a}; text needs plain quotes, as in window_interval = "10m"'
-    )
+    return f': {lines[int(number) - 1].strip()[:80]!a}; a setting looks like window_interval = "10m"'

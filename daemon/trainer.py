@@ -265,6 +265,8 @@ class Trainer:
             self._send({"type": "open_window", **request._asdict()} if request else {"type": "cancel_window"})
 
     def _reason_to_stop(self) -> str | None:
+        if self.report.handover:
+            return "handover"
         if self._planner.keeps_failing:
             return "repeated_failures"
         return "stays_slow" if self._leftover.stays_slow else None

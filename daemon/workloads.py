@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain, count
 
 from stepwatch.agent import wire
 from stepwatch.daemon.messages import Hello, clean
@@ -32,7 +33,7 @@ class Workloads:
         self, hello: Hello, peer: Peer, send: Callable[[wire.Message], None], now: float, settings: Settings
     ) -> Trainer:
         owner = allocation_of(peer.tenant.uid, peer.place, settings).owner
-        name = self._free_name(clean(hello.name).strip() or "unnamed", owner, hello.rank)
+        name = self._free_name(clean(hello.name).strip() or "unnamed", owner, hello)
         # A restarted rank takes over its series, and its counters start again from zero.
         self.trainers = [
             t for t in self.trainers if (t.name, t.owner, t.hello.rank) != (name, owner, hello.rank)
@@ -48,9 +49,16 @@ class Workloads:
         log.info("%s of %s has connected, with pid %s", trainer, owner, peer.pid or hello.pid)
         return trainer
 
-    def _free_name(self, wanted: str, owner: str, rank: int) -> str:
-        taken = {t.name for t in self.trainers if (t.owner, t.hello.rank, t.ended_at) == (owner, rank, None)}
-        names = (wanted if number == 1 else f"{wanted}-{number}" for number in range(1, len(taken) + 2))
+    def _free_name(self, wanted: str, owner: str, hello: Hello) -> str:
+        """Ranks of one run share a name. Another run of that name gets a suffix, the same on every node."""
+        running = [t for t in self.trainers if t.owner == owner and t.ended_at is None]
+        same_run = [t for t in running if (t.hello.name, t.hello.run) == (hello.name, hello.run)]
+        taken = {t.name for t in running if t not in same_run or t.hello.rank == hello.rank}
+        names = chain(
+            (trainer.name for trainer in same_run),
+            (wanted, f"{wanted}-{hello.run[:4]}") if hello.run else (wanted,),
+            (f"{wanted}-{number}" for number in count(2)),
+        )
         return next(name for name in names if name not in taken)
 
     def _make_room(self, among: Sequence[Trainer]) -> None:
@@ -92,14 +100,14 @@ class Workloads:
         placed = [(trainer, _device_of(trainer, devices)) for trainer in self.trainers]
         sharers = Counter(device.uuid for trainer, device in placed if device and trainer.ended_at is None)
         for trainer, device in placed:
-            count = max(1, sharers[device.uuid]) if device else 1
+            users = max(1, sharers[device.uuid]) if device else 1
             processes = (device.processes if device else None) or ()
             pid = trainer.peer.pid if self._pids_match_drivers else None
             own = next((process for process in processes if process.pid == pid), None)
             # A process that only holds memory there, as other ranks do on the first card, disturbs nothing.
             busy = sum(process is own or process.utilization != 0 for process in processes)
-            trainer.observe(device, own, shared=max(count, busy) > 1)
-            trainer.advance(now, settings, device_share=1 / count)
+            trainer.observe(device, own, shared=max(users, busy) > 1)
+            trainer.advance(now, settings, device_share=1 / users)
 
 
 def _device_of(trainer: Trainer, devices: Sequence[Device]) -> Device | None:

@@ -195,7 +195,7 @@ allocators.field("allocator_out_of_memory_total", "out_of_memory", "Out-of-memor
 windows: Group[Workload] = _group("Windows", lambda w, _: w)
 windows.add(
     "windows_total",
-    "Windows by outcome: ok, poor, skipped, aborted, too_large or failed.",
+    "Windows by outcome: ok, poor, skipped, aborted, too_large, failed or handed_over.",
     lambda w: w.window_counts,
     "outcome",
 )

@@ -12,6 +12,7 @@ import weakref
 from threading import get_ident
 from typing import Any
 
+from stepwatch.agent import handover
 from stepwatch.agent.counting import HiddenStepProbe, StepCounter
 from stepwatch.agent.job import Job, count_samples
 from stepwatch.agent.link import Link
@@ -139,6 +140,7 @@ class Recorder:
         self.timers.backward_began()
         if self.windows.open is not None:
             self.windows.close_if_overdue(now_ns())
+            self._begin("backward")
         self._in_backward = True
         return now_ns()
 
@@ -177,6 +179,8 @@ class Recorder:
         if self._in_backward:
             self._called_in_backward = self._called_in_backward or _optimizer_in(args)
             return None
+        if self.windows.open is not None:
+            self._begin("optimizer")
         self._in_optimizer = True
         return now_ns()
 
@@ -278,6 +282,7 @@ class Recorder:
             self._count_hidden_step()
         if self.windows.open is not None:
             self.windows.close_if_overdue(now_ns())
+            self._begin("input")
         self._in_fetch = True
         return now_ns(), self.timers.claimed_ns
 
@@ -356,6 +361,10 @@ class Recorder:
     def _exclusive(self, began: Began, now: int) -> int:
         return max(0, now - began[0] - (self.timers.claimed_ns - began[1]))
 
+    def _begin(self, name: str) -> None:
+        if (window := self.windows.open) is not None:
+            window.ranges.begin(name)
+
     def _stamp(self, kind: str, began: int, now: int, name: str | None = None) -> None:
         if (window := self.windows.open) is not None and window.thread == get_ident():
             window.ranges.add(kind, name or kind, began, now)
@@ -363,6 +372,7 @@ class Recorder:
     @guarded
     def enter_section(self, name: object) -> None:
         key = get_ident(), str(name)[:100]
+        self._begin(key[1])
         self._sections.setdefault(key, []).append(now_ns() - self.timers.paused_ns)
 
     @guarded
@@ -419,6 +429,7 @@ class Recorder:
             "stack": stack,
             "leaving": self._leaving,
             "obstacle": self.windows.obstacle(),
+            "handover": handover.is_wanted(),
             "window_open": self.windows.open is not None,
             "always_on_seconds": self._hook_ns / 1e9 + time.thread_time(),
             "window_seconds": self.windows.cost_ns / 1e9,

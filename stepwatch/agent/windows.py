@@ -10,11 +10,12 @@ from collections import deque
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
+from stepwatch.agent import handover
 from stepwatch.agent.job import Job
-from stepwatch.agent.profiler import TorchProfiler
-from stepwatch.agent.ranges import Ranges, before_each_forward
-from stepwatch.agent.stacks import StackSampler
+from stepwatch.agent.profilers import Profiler, Trace, profiler_kind
+from stepwatch.agent.ranges import before_each_forward
 from stepwatch.agent.timers import Timers
+from stepwatch.agent.window import Window, resident_bytes
 from stepwatch.agent.wire import Message, Request
 from stepwatch.agent.wrapping import raised_by_job
 
@@ -23,7 +24,7 @@ BOUNDARIES_BETWEEN_WINDOWS = 6
 # The profiler's pools fill over the first windows. Growth after that, inside windows, is a leak.
 WINDOWS_TO_FILL_POOLS = 20
 MEMORY_GROWTH_LIMIT_BYTES = 1 << 30
-HANDOVER_SECONDS = 30.0
+YIELD_SECONDS = 30.0
 
 now_ns = time.perf_counter_ns
 
@@ -32,41 +33,6 @@ class Result(NamedTuple):
     message: Message
     record: Callable[[], Message] | None = None  # slow, so it runs on the reporting thread
     trace: BinaryIO | None = None
-
-
-class Window:
-    """What is noted while one window is open."""
-
-    def __init__(self, request: Request, unit: str, head: Message, unit_ns: float) -> None:
-        self.request = request
-        self.unit = unit
-        self.head = head
-        self.usual_unit_ns = unit_ns
-        self.thread = threading.get_ident()
-        self.sampler = StackSampler(self.thread)
-        self.ranges = Ranges()
-        self.marks: list[int] = []
-        self.deadline = 0
-        self.start_ns = 0
-        self.resident_bytes = _resident_bytes()
-        self.unhook_forward: Callable[[], None] | None = None
-        self._to_unix = time.time_ns() - now_ns()
-
-    def unhook(self) -> None:
-        self.sampler.stop()
-        self.ranges.unhook()
-        if self.unhook_forward is not None:
-            self.unhook_forward()
-
-    def record(self) -> Message:
-        shift = self._to_unix
-        return {
-            **self.head,
-            **self.sampler.result(),
-            "unit": self.unit,
-            "marks_ns": [mark + shift for mark in self.marks],
-            "ranges": [(kind, name, a + shift, b + shift) for kind, name, a, b in self.ranges.stamped],
-        }
 
 
 class Windows:
@@ -78,7 +44,10 @@ class Windows:
         self._timers = timers
         self._job = job
         self._wake = wake
-        self._profiler: TorchProfiler | None = None
+        self._profiler: Profiler | None = None
+        self._profiler_kind: object = None
+        self._exporting = False
+        self._own_request = handover.own_request()
         self._user_profiling = False
         # Held from before a window starts until it has stopped.
         self._profiler_lock = threading.Lock()
@@ -92,10 +61,10 @@ class Windows:
 
     def obstacle(self) -> str | None:
         """Why windows cannot open at present, if they cannot."""
+        if (kind := profiler_kind(self._job)) is not self._profiler_kind and self.open is None:
+            self._profiler, self._profiler_kind = kind and kind(self._job), kind
         if self._profiler is None:
-            if not hasattr(sys.modules.get("torch"), "compiler"):
-                return "no_torch"
-            self._profiler = TorchProfiler(self._job)
+            return "no_torch"
         if self._user_profiling:
             return "user_profiler"
         if self._growth_bytes > MEMORY_GROWTH_LIMIT_BYTES:
@@ -105,16 +74,13 @@ class Windows:
     def boundary(self, unit: str, now: int) -> None:
         """A step or a micro-batch has ended."""
         if (window := self.open) is not None:
-            if window.unit == unit and window.thread == threading.get_ident():
-                window.marks.append(now)
-                next_end = now + (now - window.marks[-2])
-                if len(window.marks) > window.request.units or next_end > window.deadline:
-                    self.close()
+            if window.unit == unit and window.thread == threading.get_ident() and window.mark(now):
+                self.close()
             self.close_if_overdue(now)
         elif self._boundaries_to_rest:
             self._boundaries_to_rest -= 1
-        elif (request := self.request) is not None and self._is_due(request, unit, now):
-            self.request = None
+        elif (request := self._own_request or self.request) is not None and self._is_due(request, unit, now):
+            self.request = self._own_request = None
             self._note_pace(now)
             self._open(request)
 
@@ -125,18 +91,21 @@ class Windows:
     def hurry(self, close_if_overdue: Callable[[], None]) -> None:
         """From the reporting thread: a late window has met no hook, so close it at the next module."""
         window = self.open
-        late = window is not None and window.deadline and now_ns() > window.deadline
-        # A global module hook would make compiled code compile again.
-        if window is not None and late and window.unhook_forward is None and not self._job.compiled:
+        late = window is not None and now_ns() > window.deadline
+        if window is not None and late and window.unhook_forward is None and self._may_hook_modules():
             window.unhook_forward = before_each_forward(close_if_overdue)
             if self.open is not window:
                 window.unhook_forward()
+
+    def _may_hook_modules(self) -> bool:
+        # A global module hook would make compiled code compile again.
+        return "torch" in sys.modules and not self._job.compiled
 
     def user_profiler_starting(self) -> None:
         """Overlapping profilers crash the process, and so does stopping one from another thread."""
         self._user_profiling = True
         self.close(keep=False, detail="user_profiler")
-        if self._profiler_lock.acquire(timeout=HANDOVER_SECONDS):
+        if self._profiler_lock.acquire(timeout=YIELD_SECONDS):
             self._profiler_lock.release()
 
     def user_profiler_stopped(self) -> None:
@@ -146,7 +115,8 @@ class Windows:
     def _unit_for(self, request: Request) -> str:
         timers = self._timers
         steps_are_long = 3 * timers.usual_step_ns > request.seconds * 1e9
-        return "micro_batch" if steps_are_long and timers.usual_micro_batches > 1 else "step"
+        split = steps_are_long and timers.usual_micro_batches > 1 and not handover.is_wanted()
+        return "micro_batch" if split else "step"
 
     def _is_due(self, request: Request, unit: str, now: int) -> bool:
         if unit == "step":
@@ -157,7 +127,8 @@ class Windows:
             return False
         rested = now - self._closed_ns >= request.gap_seconds * 1e9
         measured = self._timers.timed.steps > 0 or request.reason == "demand"
-        return rested and measured and not self.results and not self._job.capturing_graph
+        delivered = not self.results and not self._exporting
+        return rested and measured and delivered and not self._job.capturing_graph
 
     def _note_pace(self, now: int) -> None:
         """Wall time a step since the last window. Ranks in step all measure the same, and so plan alike."""
@@ -184,7 +155,7 @@ class Windows:
             if self.open is None:
                 self._profiler_lock.release()
 
-    def _start(self, profiler: TorchProfiler, request: Request) -> None:
+    def _start(self, profiler: Profiler, request: Request) -> None:
         timers, unit = self._timers, self._unit_for(request)
         # The queued work would have run anyway, so the wait is no cost of ours.
         profiler.synchronize()
@@ -200,16 +171,14 @@ class Windows:
             "facts": self._job.facts(),
         }
         units = baseline.steps if unit == "step" else baseline.micro_batches
-        window = Window(request, unit, head, baseline.nanoseconds / units if units else float("inf"))
+        unit_ns = baseline.nanoseconds / units if units else float("inf")
+        window = Window(request, unit, head, unit_ns, handed_over=isinstance(profiler, handover.Handover))
         try:
             profiler.start(operators=operators, shapes=request.shapes, memory=request.memory)
         finally:
             # A signal handler may raise just after the profiler has started.
             if profiler.in_use():
-                opened = now_ns()
-                window.marks.append(opened)
-                window.deadline = opened + int(request.seconds * 1e9)
-                window.start_ns = opened - began
+                window.opened(began, now_ns())
                 self.open = window
                 self._pause(window.start_ns)
             else:
@@ -235,18 +204,38 @@ class Windows:
             if raised_by_job(error):
                 raise
         else:
-            size = 0 if trace is None else os.fstat(trace.fileno()).st_size
-            if trace is None:
+            if window.handed_over:
+                self._finish(request, first_step, "handed_over", "", cost)
+            elif trace is None:
                 self._finish(request, first_step, "aborted", detail or "interrupted", cost)
-            elif size > request.max_trace_bytes:
-                trace.close()
-                self._finish(request, first_step, "too_large", f"{size} bytes", cost)
+            elif callable(trace):
+                self._exporting = True
+                arguments = window, trace, cost
+                threading.Thread(
+                    target=self._export, args=arguments, name="stepwatch-export", daemon=True
+                ).start()
             else:
-                self._finish(request, first_step, "ok", "", cost, window.record, trace)
+                self._deliver(window, trace, cost)
         finally:
             self._profiler_lock.release()
 
-    def _stop(self, profiler: TorchProfiler, window: Window, keep: bool) -> tuple[BinaryIO | None, Message]:
+    def _export(self, window: Window, make_trace: Callable[[], BinaryIO], cost: Message) -> None:
+        try:
+            self._deliver(window, make_trace(), cost)
+        except Exception as error:
+            self._finish(window.request, window.head["first_step"], "failed", str(error), cost)
+        finally:
+            self._exporting = False
+
+    def _deliver(self, window: Window, trace: BinaryIO, cost: Message) -> None:
+        request, first_step = window.request, window.head["first_step"]
+        if (size := os.fstat(trace.fileno()).st_size) > request.max_trace_bytes:
+            trace.close()
+            self._finish(request, first_step, "too_large", f"{size} bytes", cost)
+        else:
+            self._finish(request, first_step, "ok", "", cost, window.record, trace)
+
+    def _stop(self, profiler: Profiler, window: Window, keep: bool) -> tuple[Trace | None, Message]:
         ended = now_ns()
         units = len(window.marks) - 1
         if not units:
@@ -267,7 +256,7 @@ class Windows:
         self._timers.restart_baseline()
         self._count += 1
         if self._count > WINDOWS_TO_FILL_POOLS:
-            self._growth_bytes = max(0, self._growth_bytes + _resident_bytes() - window.resident_bytes)
+            self._growth_bytes = max(0, self._growth_bytes + resident_bytes() - window.resident_bytes)
         return trace, {
             "units": units,
             "pace_seconds": self._pace_seconds,
@@ -309,11 +298,3 @@ class _CallWhenDropped:
 
     def __del__(self) -> None:
         self._action()
-
-
-def _resident_bytes() -> int:
-    try:
-        with open("/proc/self/statm") as statm:
-            return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    except OSError:
-        return 0

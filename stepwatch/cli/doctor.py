@@ -29,6 +29,7 @@ WINDOWS_OFF = {
     "unsupported_device": "Windows need an NVIDIA GPU or the CPU.",
     "teardown_disabled": "TEARDOWN_CUPTI=0 forbids detaching the profiler. Unset it to get windows.",
     "other_tool": "Nsight or dynolog may be attached, and CUPTI takes one tool at a time.",
+    "handover": "With STEPWATCH_HANDOVER, only `stepwatch profile` opens a window, for nsys or ncu.",
     "user_profiler": "The job's own profiler is on. Windows resume when it stops.",
     "detach_failed": "CUPTI could not be detached after a window. Restart the job with timers_only.",
     "memory_growth": "Windows made the job's memory grow. Try a later torch.",
@@ -39,7 +40,7 @@ WINDOWS_OFF = {
 _TORCH_PROBE = """
 import json, torch
 from stepwatch.agent.job import Job
-from stepwatch.agent.profiler import TorchProfiler
+from stepwatch.agent.torch_profiler import TorchProfiler
 job = Job()
 job.cuda_device = 0 if torch.cuda.is_available() else None
 build = f"CUDA {torch.version.cuda}" if job.cuda_device == 0 else "no GPU"

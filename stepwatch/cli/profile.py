@@ -15,6 +15,7 @@ from stepwatch.daemon.values import duration
 def command(
     workload: Annotated[str | None, typer.Argument(help="Needed only when several are running.")] = None,
     rank: Annotated[int | None, typer.Option(help="Default: the lowest on this node.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, max=99, help="Default: a few.")] = None,
     operators: Annotated[bool, typer.Option(help="Record operators beside the device's activity.")] = True,
     shapes: Annotated[bool, typer.Option("--shapes", help="Record the operators' input shapes.")] = False,
     memory: Annotated[bool, typer.Option("--memory", help="Record allocations.")] = False,
@@ -29,12 +30,19 @@ def command(
     question = {
         "workload": workload,
         "rank": rank,
+        "steps": steps,
         "operators": operators,
         "shapes": shapes,
         "memory": memory,
     }
     window = ask({"type": "profile", **question, "timeout": seconds}, timeout=seconds + 10)["window"]
     summary = window["summary"]
+    if summary["outcome"] == "handed_over":
+        if as_json:
+            print_json({"schema": 1, "outcome": "handed_over", "first_step": summary["first_step"]})
+        else:
+            print(f"The capture, from step {summary['first_step']}, is in the report of nsys or ncu.")
+        return
     if window["analysis"] is None:
         raise UserError(f"the window's outcome is {summary['outcome']}: {summary['detail']}", status=1)
     analysis = msgspec.convert(window["analysis"] | {"source": window["trace"]}, Analysis)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from stepwatch.agent.profiler import cuda_obstacle
+from stepwatch.agent.torch_profiler import cuda_obstacle
 from tests.support.scripts import BENCH, passes, start
 
 

@@ -44,7 +44,6 @@ class TorchProfiler:
         self._detach_failed = False
 
     def obstacle(self) -> str | None:
-        """Why no window can open in this process, if none can."""
         torch = self._torch
         if not (
             hasattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
@@ -64,7 +63,6 @@ class TorchProfiler:
         return None
 
     def in_use(self) -> bool:
-        """Whether a profiler that did not pass our hooks runs on this thread."""
         return bool(self._torch.autograd._profiler_enabled())
 
     def synchronize(self) -> None:
@@ -87,7 +85,6 @@ class TorchProfiler:
         autograd._enable_profiler(config, activities, {scope.FUNCTION, scope.BACKWARD_FUNCTION})
 
     def stop(self, *, export: bool) -> BinaryIO | None:
-        """Stop, and give the trace as an open file that no longer has a name."""
         try:
             with _no_kineto_teardown():
                 result = self._torch.autograd._disable_profiler()
