@@ -196,6 +196,7 @@ _SIGNS = (
 
 
 def _ledger() -> Record:
+    """The label `piece` keeps `or` from dropping one of two pieces with the same cause."""
     pieces = [
         with_labels(f"({query})", piece=str(n), **labels) for n, (query, labels) in enumerate(_pieces())
     ]
@@ -213,11 +214,8 @@ def _pieces() -> Iterator[tuple[str, dict[str, str]]]:
         return {"part": part, "cause": cause}
 
     moved = "rank:stepwatch_lost_to_straggler:ratio"
-    yield training("max by ($RANK) (stepwatch_useful_ratio)"), of("useful", "useful")
-    yield training("max by ($RANK, cause) (stepwatch_lost_ratio)"), {"part": "wasted"}
     yield training(moved), of("wasted", "straggler")
     yield training(f"-{moved}"), of("wasted", "communication")
-    yield training("max by ($RANK) (stepwatch_unexplained_ratio)"), of("unexplained", "unexplained")
     yield (
         'holder:stepwatch_devices:share{state="training"} unless on ($RANK) stepwatch_useful_ratio',
         of("unexplained", "unexplained"),
@@ -240,6 +238,11 @@ def _pieces() -> Iterator[tuple[str, dict[str, str]]]:
         of("unexplained", "busy_no_agent"),
     )
     yield f"{no_agent} unless ({idle})", of("unexplained", "unexplained")
+
+    # The largest come last, since each `or` goes through all that is before it.
+    yield training("max by ($RANK) (stepwatch_useful_ratio)"), of("useful", "useful")
+    yield training("max by ($RANK) (stepwatch_unexplained_ratio)"), of("unexplained", "unexplained")
+    yield training("max by ($RANK, cause) (stepwatch_lost_ratio)"), {"part": "wasted"}
 
 
 def _totals(settings: Settings) -> Iterator[Record]:
