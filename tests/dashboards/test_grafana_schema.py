@@ -11,8 +11,6 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from stepwatch.dashboards.files import generate
 from stepwatch.dashboards.settings import Settings
 
-pytestmark = pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")  # which Grafana 11 cannot read
-
 BOARDS = {name: json.loads(text) for name, text in generate(Settings()).items() if name.endswith(".json")}
 
 
