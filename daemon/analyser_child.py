@@ -1,19 +1,23 @@
 """The analyser process: `FOLDER MEMORY_BYTES`. It prints the analysis, or exits with why not."""
 
 import contextlib
+import gc
 import gzip
 import os
 import resource
 import sys
+import zlib
 from pathlib import Path
 
 import msgspec
 
-from stepwatch.analysis.analyze import analyze_file
+from stepwatch.analysis.analyze import analyze_timeline, read_file
 from stepwatch.analysis.embed import embed_record
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import WindowRecord
+from stepwatch.analysis.picture import draw
 from stepwatch.daemon.analyser import CONTEXT, PACKED_TRACE, RAW_TRACE, RECORD, Context
+from stepwatch.daemon.store import picture_path
 
 ROWS_KEPT = 100
 
@@ -24,26 +28,37 @@ def main(folder: Path) -> None:
     facts = msgspec.structs.replace(record.facts, idle_cores=context.idle_cores)
     record = msgspec.structs.replace(record, facts=facts, counters=context.counters)
     size = _pack(embed_record((folder / RAW_TRACE).read_bytes(), record), folder / PACKED_TRACE)
-    analysis = analyze_file(folder / PACKED_TRACE, max_bytes=size)
+    timeline = read_file(folder / PACKED_TRACE, size, lambda stage, done: None)
+    analysis = analyze_timeline(timeline)
+    with contextlib.suppress(MemoryError):  # the verdict is worth having without its picture
+        if picture := draw(timeline, with_causes=analysis.costs is not None):
+            _write(picture_path(folder / PACKED_TRACE), zlib.compress(msgspec.json.encode(picture)))
     kept = {"kernels": analysis.kernels[:ROWS_KEPT], "operators": analysis.operators[:ROWS_KEPT]}
     sys.stdout.buffer.write(msgspec.json.encode(msgspec.structs.replace(analysis, **kept)))
 
 
 def _pack(trace: bytes, path: Path) -> int:
+    _write(path, gzip.compress(trace, compresslevel=3))
+    return len(trace)
+
+
+def _write(path: Path, content: bytes) -> None:
     with path.open("wb") as file:
-        file.write(gzip.compress(trace, compresslevel=3))
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    return len(trace)
 
 
 if __name__ == "__main__":
     os.nice(10)
+    gc.disable()  # a trace becomes millions of objects with no cycles
     with contextlib.suppress(ValueError, OSError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]), int(sys.argv[2])))
     try:
         main(Path(sys.argv[1]))
     except MemoryError:
         sys.exit("the analysis needed more than analysis_memory")
+    except OverflowError:
+        sys.exit("the trace holds a number too large to be real")
     except (TraceError, msgspec.MsgspecError, OSError) as error:
         sys.exit(str(error).replace(sys.argv[1] + os.sep, ""))

@@ -1,4 +1,4 @@
-"""Window summaries in SQLite, and their traces as files beside it."""
+"""Window summaries in SQLite, and their traces and pictures as files beside it."""
 
 import contextlib
 import fcntl
@@ -22,6 +22,7 @@ log = logging.getLogger("stepwatch")
 
 FORMAT_VERSION = 1
 TRACE_SUFFIX = ".pt.trace.json.gz"
+_LARGEST_ID = 2**63 - 1
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE windows (
@@ -54,6 +55,18 @@ class StoredWindow(msgspec.Struct, frozen=True, kw_only=True):
     summary: WindowSummary
     analysis: Analysis | None = None
     trace: str | None = None  # an absolute path, while the quota has left the file
+
+
+class StoredWorkload(msgspec.Struct, frozen=True):
+    owner: str
+    name: str
+    windows: int
+    latest: WindowSummary
+
+
+def picture_path(trace: Path) -> Path:
+    """A trace's picture, compressed by zlib, lies beside it and shares its quota and its lifetime."""
+    return trace.with_name(trace.name.removesuffix(TRACE_SUFFIX) + ".picture")
 
 
 class Store:
@@ -124,6 +137,8 @@ class Store:
             relative = folder / f"rank{window.rank}.{time.time_ns()}{TRACE_SUFFIX}"
             (self._folder / folder).mkdir(parents=True, exist_ok=True)
             os.replace(window.trace, self._folder / relative)
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(picture_path(Path(window.trace)), picture_path(self._folder / relative))
         analysis = None if window.analysis is None else zlib.compress(msgspec.json.encode(window.analysis))
         with self._connect() as database:
             cursor = database.execute(
@@ -140,16 +155,36 @@ class Store:
         )
 
     def get(self, window_id: int) -> StoredWindow | None:
-        return next(iter(self._select("analysis", "id = ?", (window_id,))), None)
+        return next(iter(self._select("id = ?", (window_id,))), None)
 
-    def history(self, workload: str, owner: str, limit: int) -> list[StoredWindow]:
-        """The latest first, without their analyses."""
-        return self._select(
-            "NULL", "workload = ? AND owner = ? ORDER BY id DESC LIMIT ?", (workload, owner, limit)
-        )
+    def picture(self, window: StoredWindow) -> bytes | None:
+        """As JSON, which the daemon passes on unread."""
+        try:
+            return zlib.decompress(picture_path(Path(window.trace)).read_bytes()) if window.trace else None
+        except (OSError, zlib.error):
+            return None
 
-    def _select(self, analysis_column: str, condition: str, values: tuple[object, ...]) -> list[StoredWindow]:
-        columns = f"id, tenant, owner, workload, rank, summary, {analysis_column}, trace"
+    def history(self, workload: str, owner: str, limit: int, before: int | None = None) -> list[StoredWindow]:
+        """The latest first. `before` is a window's id."""
+        condition = "workload = ? AND owner = ? AND id < ? ORDER BY id DESC LIMIT ?"
+        return self._select(condition, (workload, owner, _LARGEST_ID if before is None else before, limit))
+
+    def workloads(self, limit: int) -> list[StoredWorkload]:
+        """Those with a stored window, the latest first."""
+        with self._connect() as database:
+            rows = database.execute(
+                "SELECT owner, workload, total, id, summary FROM windows JOIN ("
+                "  SELECT max(id) AS id, count(*) AS total FROM windows GROUP BY workload, owner"
+                ") USING (id) ORDER BY id DESC LIMIT ?",
+                (limit,),
+            ).fetchall()
+        return [
+            StoredWorkload(owner, name, total, _summary(summary, row_id))
+            for owner, name, total, row_id, summary in rows
+        ]
+
+    def _select(self, condition: str, values: tuple[object, ...]) -> list[StoredWindow]:
+        columns = "id, tenant, owner, workload, rank, summary, analysis, trace"
         with self._connect() as database:
             rows = database.execute(f"SELECT {columns} FROM windows WHERE {condition}", values).fetchall()
         return [
@@ -158,7 +193,7 @@ class Store:
                 owner=owner,
                 workload=workload,
                 rank=rank,
-                summary=msgspec.structs.replace(msgspec.json.decode(summary, type=WindowSummary), id=row_id),
+                summary=_summary(summary, row_id),
                 analysis=msgspec.json.decode(zlib.decompress(analysis), type=Analysis) if analysis else None,
                 trace=str(self._folder / trace) if trace and (self._folder / trace).exists() else None,
             )
@@ -178,8 +213,9 @@ class Store:
                 if status.st_mtime < now - trace_seconds:
                     _remove_trace(path)
                 else:
-                    traces.setdefault(owner, []).append((status.st_mtime, status.st_size, path))
-                    sizes[owner] = sizes.get(owner, 0) + status.st_size
+                    size = status.st_size + _picture_size(path)
+                    traces.setdefault(owner, []).append((status.st_mtime, size, path))
+                    sizes[owner] = sizes.get(owner, 0) + size
         for own in traces.values():
             own.sort(reverse=True)
         while sum(sizes.values()) > max_bytes:
@@ -190,7 +226,19 @@ class Store:
         return sum(sizes.values())
 
 
+def _summary(text: str, window_id: int) -> WindowSummary:
+    return msgspec.structs.replace(msgspec.json.decode(text, type=WindowSummary), id=window_id)
+
+
+def _picture_size(trace: Path) -> int:
+    try:
+        return picture_path(trace).stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
 def _remove_trace(path: Path) -> None:
+    picture_path(path).unlink(missing_ok=True)
     path.unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # unless other traces are left there
         path.parent.rmdir()

@@ -1,41 +1,46 @@
-"""HTTP. Requests run on their own threads and read only the latest snapshot, so they wait for nothing."""
+"""HTTP, on three threads: one moves all bytes, one answers scrapes, and one makes pages."""
 
-import gzip
+import asyncio
+import contextlib
+import logging
 import socket
-import socketserver
-import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
-from typing import Any
 
 from stepwatch.daemon.settings import Settings
 from stepwatch.daemon.store import Store
 from stepwatch.daemon.toml_file import SettingsError
+from stepwatch.daemon.web_connections import Connections
+from stepwatch.daemon.web_http import Reply, Request
+from stepwatch.daemon.web_token import Token
 from stepwatch.exporters.exposition import CONTENT_TYPE, render
 from stepwatch.model import Snapshot
 
-CLIENT_TIMEOUT_SECONDS = 10.0
+log = logging.getLogger("stepwatch")
+
 # Longer than the slowest sample_interval, with a driver that takes its time to start.
 UNHEALTHY_AFTER_SECONDS = 120.0
+_OPEN_PATHS = ("/metrics", "/healthz")
+_BACKLOG = 1024
 
 
-class WebServer(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 128
-
+class WebServer(contextlib.AbstractContextManager["WebServer"]):
     def __init__(self, settings: Settings, snapshot: Callable[[], Snapshot], store: Store) -> None:
-        address = settings.listen
-        self.store = store
-        self.snapshot = snapshot
-        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        try:
-            super().__init__(address, _Handler)
-        except OSError as error:
-            raise SettingsError(f"listen {address[0]}:{address[1]}: {error.strerror}") from None
+        self._snapshot = snapshot
+        self._store = store
+        self._token = Token(settings)
+        self.socket = _listen(settings.listen)
+        self._scrape_thread = ThreadPoolExecutor(1, "http-scrapes")
+        self._page_thread = ThreadPoolExecutor(1, "http-pages")
+        # By whether it is compressed: the latest scrape's snapshot, when it was done, and its reply.
+        self._scrapes: dict[bool, tuple[Snapshot, float, Reply]] = {}
+
+    def __exit__(self, *exception: object) -> None:
+        self.socket.close()
 
     @property
     def url(self) -> str:
@@ -43,45 +48,75 @@ class WebServer(socketserver.ThreadingTCPServer):
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
     def start(self) -> None:
-        threading.Thread(target=self.serve_forever, name="http", daemon=True).start()
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exc_info()[1], OSError):  # a client that went away is no fault
-            super().handle_error(request, client_address)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: WebServer
-    timeout = CLIENT_TIMEOUT_SECONDS
-    protocol_version = "HTTP/1.1"
-    server_version = "stepwatch"
-    sys_version = ""
-
-    def do_GET(self) -> None:
-        path, snapshot = self.path.partition("?")[0], self.server.snapshot()
-        if path == "/metrics":
-            self._reply(HTTPStatus.OK, render(snapshot), CONTENT_TYPE)
-        elif path != "/healthz":
-            self._reply(HTTPStatus.NOT_FOUND, b"Not found. Try /metrics or /healthz.\n")
-        elif time.monotonic() - snapshot.taken_at < UNHEALTHY_AFTER_SECONDS:
-            self._reply(HTTPStatus.OK, b"ok\n")
+        self._loop = asyncio.new_event_loop()
+        self._accepting = self._loop.create_task(Connections(self._answer).accept(self.socket))
+        self._thread = threading.Thread(target=self._run, name="http", daemon=True)
+        self._thread.start()
+        # A browser cannot open "every address".
+        url = self.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        if self._token.made_here:
+            log.info("pages at %s/?token=%s", url, self._token.text)
         else:
-            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"the daemon has stopped sampling\n")
+            log.info("pages at %s/ with the token in %s", url, self._token.path)
 
-    do_HEAD = do_GET
+    def shutdown(self) -> None:
+        self._loop.call_soon_threadsafe(self._accepting.cancel)
+        self._thread.join()
+        for worker in (self._scrape_thread, self._page_thread):
+            worker.shutdown(wait=False, cancel_futures=True)
 
-    def _reply(
-        self, status: HTTPStatus, body: bytes, content_type: str = "text/plain; charset=utf-8"
-    ) -> None:
-        self.send_response(status)
-        if "gzip" in self.headers.get("Accept-Encoding", ""):
-            body = gzip.compress(body, compresslevel=1)
-            self.send_header("Content-Encoding", "gzip")
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
+    def _run(self) -> None:
+        with contextlib.closing(self._loop) as loop:
+            loop.run_until_complete(asyncio.wait([self._accepting]))
+            while unfinished := asyncio.all_tasks(loop):
+                for task in unfinished:
+                    task.cancel()
+                loop.run_until_complete(asyncio.wait(unfinished))
 
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+    async def _answer(self, request: Request) -> Reply:
+        worker = self._scrape_thread if request.path in _OPEN_PATHS else self._page_thread
+        try:
+            return await self._loop.run_in_executor(worker, self.process_request, request)
+        except Exception:
+            log.exception("could not answer %r", request.path)
+            return Reply(HTTPStatus.INTERNAL_SERVER_ERROR, b"That failed. The daemon's log says why.\n")
+
+    def process_request(self, request: Request) -> Reply:
+        if request.path == "/metrics":
+            return self._scrape(request)
+        if request.path != "/healthz":
+            return self._answer_page(request).encoded_for(request)
+        if time.monotonic() - self._snapshot().taken_at < UNHEALTHY_AFTER_SECONDS:
+            return Reply(HTTPStatus.OK, b"ok\n")
+        return Reply(HTTPStatus.SERVICE_UNAVAILABLE, b"the daemon has stopped sampling\n")
+
+    def _scrape(self, request: Request) -> Reply:
+        """Scrapes that queued up behind one share its reply, so a crowd costs little more than one."""
+        if latest := self._scrapes.get(request.takes_gzip):
+            snapshot, done_at, reply = latest
+            if request.arrived_at < done_at and snapshot is self._snapshot():
+                return reply
+        snapshot = self._snapshot()
+        reply = Reply(HTTPStatus.OK, render(snapshot), CONTENT_TYPE).encoded_for(request)
+        self._scrapes[request.takes_gzip] = snapshot, time.monotonic(), reply
+        return reply
+
+    @cached_property
+    def _answer_page(self) -> Callable[[Request], Reply]:
+        # Most daemons are only ever scraped, and need not carry Jinja2.
+        from stepwatch.daemon.web_pages import Pages
+
+        return Pages(self._token, self._snapshot, self._store).answer
+
+
+def _listen(address: tuple[str, int]) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen(_BACKLOG)
+    except OSError as error:
+        listener.close()
+        raise SettingsError(f"listen {address[0]}:{address[1]}: {error.strerror}") from None
+    listener.setblocking(False)
+    return listener

@@ -1,14 +1,19 @@
 """`stepwatch analyze`: the verdict on trace files."""
 
+import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
-from stepwatch.analysis.analyze import analyze_file
+from stepwatch.analysis.analyze import analyze_file, read_file
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.files import DEFAULT_MAX_BYTES
+from stepwatch.analysis.picture import draw
+from stepwatch.analysis.readers import folder_reader
 from stepwatch.analysis.results import Analysis
 from stepwatch.analysis.wording import clipped
 from stepwatch.cli.errors import UserError
@@ -18,6 +23,7 @@ _MIB = 1024**2
 _TRACE_SUFFIXES = (".json", ".json.gz")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+HtmlFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as one web page.")]
 MaxMib = Annotated[int, typer.Option(min=1, help="Refuse a file larger than this, after decompression.")]
 DEFAULT_MAX_MIB = DEFAULT_MAX_BYTES // _MIB
 
@@ -25,15 +31,16 @@ DEFAULT_MAX_MIB = DEFAULT_MAX_BYTES // _MIB
 def command(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Traces, or folders of ranks.")],
     as_json: AsJson = False,
+    html: HtmlFile = None,
     max_mib: MaxMib = DEFAULT_MAX_MIB,
 ) -> None:
     """Say where a torch.profiler trace loses time, and why."""
-    if len(paths) == 1 and not paths[0].is_dir():
-        analysis = analyze_path(paths[0], max_mib)
-        (print_json if as_json else print_analysis)(analysis)
-        return
     analyses = [analysis for path in paths for analysis in _analyze_all(path, max_mib)]
-    if as_json:
+    if html is not None:
+        _write_html(html, analyses, max_mib)
+    if len(paths) == 1 and not _holds_ranks(paths[0]):
+        (print_json if as_json else print_analysis)(analyses[0])
+    elif as_json:
         print_json({"schema": 1, "analyses": analyses})
     else:
         _print_overview(analyses)
@@ -59,8 +66,51 @@ def analyze_path(path: Path, max_mib: int = DEFAULT_MAX_MIB) -> Analysis:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
+def picture_of(analysis: Analysis, max_mib: int = DEFAULT_MAX_MIB) -> bytes | None:
+    """None unless its source has a timeline and can be read again, which a pipe or another user's cannot."""
+    source = analysis.source
+    if source is None or not (os.path.isfile(source) or os.path.isdir(source)):
+        return None
+    try:
+        timeline = read_file(Path(source), max_mib * _MIB, lambda stage, done: None)
+    except TraceError:
+        return None
+    picture = draw(timeline, with_causes=analysis.costs is not None)
+    return None if picture is None else msgspec.json.encode(picture)
+
+
+def refuse_overwriting(html: Path, analyses: Sequence[Analysis]) -> None:
+    if os.path.realpath(html) in {os.path.realpath(found.source) for found in analyses if found.source}:
+        raise UserError(f"{html}: --html would overwrite this input")
+
+
+def write_report(html: Path, page: str) -> None:
+    try:
+        html.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"{html}: cannot write the report: {error.strerror}") from None
+
+
+def _write_html(html: Path, analyses: list[Analysis], max_mib: int) -> None:
+    from stepwatch.exporters.pages.reports import Subject, analysis_report  # Jinja2 is slow to import
+
+    refuse_overwriting(html, analyses)
+    chosen = _least_useful(analyses)
+    subject = Subject(Path(chosen.source or "").name, chosen, picture_of(chosen, max_mib))
+    write_report(html, analysis_report(subject, analyses if len(analyses) > 1 else ()))
+
+
+def _least_useful(analyses: list[Analysis]) -> Analysis:
+    return min(analyses, key=lambda analysis: (bool(analysis.defect), analysis.ledger.get("useful", 0.0)))
+
+
+def _holds_ranks(path: Path) -> bool:
+    """Some profilers write one recording as a folder."""
+    return os.path.isdir(path) and folder_reader(path) is None
+
+
 def _analyze_all(path: Path, max_mib: int) -> list[Analysis]:
-    if not path.is_dir():
+    if not _holds_ranks(path):
         return [analyze_path(path, max_mib)]
     try:
         names = sorted(entry.name for entry in path.iterdir() if entry.is_file())
@@ -88,8 +138,6 @@ def _print_overview(analyses: list[Analysis]) -> None:
         for analysis in analyses
     ]
     print_table(("Trace", "Rank", "Step", "Useful", "Cause", "Lost", "Where"), rows, leading_gap=False)
-    least_useful = min(
-        analyses, key=lambda analysis: (bool(analysis.defect), analysis.ledger.get("useful", 0.0))
-    )
+    least_useful = _least_useful(analyses)
     print(f"\nLeast useful time: {plain(least_useful.source)}\n")
     print_analysis(least_useful)

@@ -1,21 +1,26 @@
-"""`stepwatch compare`: what changed between two traces."""
+"""`stepwatch compare`: what changed between two traces or stored windows."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from stepwatch.analysis.compare import compare
 from stepwatch.analysis.results import Analysis
-from stepwatch.cli.analyze import AsJson, analyze_path
+from stepwatch.cli.analyze import AsJson, HtmlFile, analyze_path, picture_of, refuse_overwriting, write_report
+from stepwatch.cli.client import ask
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.render import print_comparison, print_json
 
 
 def command(
-    before: Annotated[str, typer.Argument(help="The earlier trace.")],
-    after: Annotated[str, typer.Argument(help="The later trace.")],
+    before: Annotated[str, typer.Argument(help="The earlier trace, or a stored window's id.")],
+    after: Annotated[str, typer.Argument(help="The later one.")],
     as_json: AsJson = False,
+    html: HtmlFile = None,
     fail_above: Annotated[
         float | None,
         typer.Option(metavar="PERCENT", help="Exit with 1 if steps got slower by more than this."),
@@ -24,7 +29,14 @@ def command(
     """Show how the step time, the causes and the kernels changed."""
     if fail_above is not None and not fail_above >= 0:
         raise UserError(f"--fail-above takes a percentage of 0 or more, not {fail_above:g}")
-    comparison = compare(load(before), load(after))
+    sides = _load(before), _load(after)
+    comparison = compare(*(analysis for _, analysis in sides))
+    if html is not None:
+        from stepwatch.exporters.pages.reports import Subject, comparison_report  # Jinja2 is slow to import
+
+        refuse_overwriting(html, [analysis for _, analysis in sides])
+        subjects = (Subject(title, analysis, picture_of(analysis)) for title, analysis in sides)
+        write_report(html, comparison_report(comparison, *subjects))
     (print_json if as_json else print_comparison)(comparison)
     if fail_above is None:
         return
@@ -36,5 +48,18 @@ def command(
         )
 
 
-def load(argument: str) -> Analysis:
-    return analyze_path(Path(argument))
+def _load(argument: str) -> tuple[str, Analysis]:
+    """With a title for it."""
+    window_id = re.fullmatch(r"#?([0-9]{1,15})", argument)
+    if window_id is None or (os.path.exists(argument) and not os.path.isdir(argument)):
+        return Path(argument).name, analyze_path(Path(argument))
+    try:
+        window = ask({"type": "stored_window", "id": int(window_id[1])})["window"]
+    except UserError as error:
+        raise UserError(f"{argument}: no such file, and {error}") from None
+    summary = window["summary"]
+    if window["analysis"] is None:
+        problem = f"its outcome is {summary['outcome']}: {summary['detail']}"
+        raise UserError(f"window #{summary['id']} has no analysis; {problem}")
+    analysis = msgspec.convert(window["analysis"] | {"source": window["trace"]}, Analysis)
+    return f"{window['workload']} #{summary['id']}", analysis

@@ -29,7 +29,7 @@ SCRIPT = Path(demo.__file__).with_name("train.py")
 
 
 def command(
-    keep: Annotated[bool, typer.Option("--keep", help="Keep it all running until Ctrl-C.")] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Run until Ctrl-C, also off a terminal.")] = False,
 ) -> None:
     """Run a daemon and a small training job with a slow loader, and show what Stepwatch finds."""
     if find_spec("torch") is None:
@@ -50,6 +50,7 @@ def command(
         serve = ["-m", "stepwatch", "serve", "--listen", "127.0.0.1:0", "--state-dir", str(folder / "state")]
         daemon = stack.enter_context(_Child("the daemon", serve, dict(os.environ), folder / "daemon.log"))
         url = daemon.wait_for(lambda: re.search(r"metrics at (\S+),", daemon.log.read_text()))[1]
+        link = daemon.wait_for(lambda: re.search(r"pages at (\S+)", daemon.log.read_text()))[1]
         print(f"The daemon is up. Its metrics are at {url}", flush=True)
 
         # A copy outside the installed package, so that it counts as the user's own code.
@@ -62,11 +63,12 @@ def command(
         print_status(status)
         _print_blamed_line(status["workloads"][0])
 
-        print("\nFor your own jobs: `stepwatch serve`, then `stepwatch run -- python train.py`.", flush=True)
-        if keep:
-            print(f"Until Ctrl-C, try: STEPWATCH_SOCKET={folder / 'stepwatch.sock'} stepwatch profile")
+        print(f"\nIn a browser, while the demo runs: {link}")
+        print("For your own jobs: `stepwatch serve`, then `stepwatch run -- python train.py`.", flush=True)
+        if keep or sys.stdout.isatty():
             with contextlib.suppress(KeyboardInterrupt):
-                sys.stdout.flush()
+                socket = os.environ["STEPWATCH_SOCKET"]
+                print(f"Until Ctrl-C, try: STEPWATCH_SOCKET={socket} stepwatch profile", flush=True)
                 job.process.wait()
 
 

@@ -10,6 +10,9 @@ from stepwatch.analysis.wording import size
 from stepwatch.cli.client import ask
 from stepwatch.cli.render import optional_duration, plain, print_findings, print_json, print_table
 
+DEVICE_HEADER = ("Device", "Busy", "SM", "Tensor", "Memory", "Power")
+NO_WORKLOADS = "No workloads. Start one with `stepwatch run -- COMMAND`."
+
 
 def command(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Show this node's devices and your workloads, with what holds each back."""
@@ -21,15 +24,13 @@ def command(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def print_status(status: dict[str, Any]) -> None:
-    for source in status["sources"]:
-        if not source["up"]:
-            print(plain(f"{source['name']} is down ({source['reason']}). {source['remedy']}"))
-    header: tuple[str, ...] = ("Device", "Busy", "SM", "Tensor", "Memory", "Power")
-    print_table(header, [_device_row(device) for device in status["devices"]])
+    for line in outages(status):
+        print(line)
+    print_table(DEVICE_HEADER, [device_row(device) for device in status["devices"]])
     header = ("Workload", "Rank", "State", "Steps", "Step", "Samples/s", "Windows", "Cause")
     print_table(header, [_workload_row(workload) for workload in status["workloads"]])
     if not status["workloads"]:
-        print("\nNo workloads. Start one with `stepwatch run -- COMMAND`.")
+        print(f"\n{NO_WORKLOADS}")
     shown = set()
     for workload in status["workloads"]:
         # Ranks of one job mostly share a verdict.
@@ -40,13 +41,18 @@ def print_status(status: dict[str, Any]) -> None:
             print_findings(msgspec.convert(workload["findings"], list[Finding]))
 
 
-def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
+def outages(status: dict[str, Any]) -> list[str]:
+    down = [source for source in status["sources"] if not source["up"]]
+    return [plain(f"{source['name']} is down ({source['reason']}). {source['remedy']}") for source in down]
+
+
+def device_row(device: dict[str, Any]) -> tuple[str, ...]:
     used, total, power = device["memory_used_bytes"], device["memory_total_bytes"], device["power_watts"]
     return (
         f"{device['kind'].upper()} {device['index']}: {device['model']}",
-        _percent(device["utilization"]) if device["up"] else "down",
-        _percent(device["sm_active"]),
-        _percent(device["tensor_active"]),
+        percent(device["utilization"]) if device["up"] else "down",
+        percent(device["sm_active"]),
+        percent(device["tensor_active"]),
         "-" if used is None or total is None else f"{size(used)} of {size(total)}",
         "-" if power is None else f"{power:.0f} W",
     )
@@ -67,5 +73,5 @@ def _workload_row(workload: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _percent(ratio: float | None) -> str:
+def percent(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.0%}"

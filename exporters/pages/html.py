@@ -1,0 +1,82 @@
+"""Templates to HTML. Every page is whole in itself, with its style and script inside it."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from stepwatch import __version__
+from stepwatch.exporters.pages import charts, roofline_chart, wording
+
+_STYLES = ("colours.css", "page.css")
+_SCRIPTS = ("page.js", "timeline.js")
+
+
+def render(template: str, *, served: bool, **values: object) -> str:
+    """`served` pages get their policy in a header too, and may link to each other."""
+    policy = None if served else content_security_policy(served=False)
+    return _environment().get_template(template).render(served=served, policy=policy, **values)
+
+
+@cache
+def content_security_policy(*, served: bool) -> str:
+    """Only our own style and script may run, so a name that slipped past the escaping could do nothing."""
+    rules = [
+        "default-src 'none'",
+        f"style-src '{_hash(_joined(_STYLES))}'",
+        f"script-src '{_hash(_joined(_SCRIPTS))}'",
+        "img-src data:",
+        "base-uri 'none'",
+    ]
+    own = ["connect-src 'self'", "form-action 'self'", "frame-ancestors 'none'"]
+    return "; ".join(rules + (own if served else ["form-action 'none'"]))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {**wording.FILTERS, "script_data": _script_data}
+    environment.globals |= {
+        "version": __version__,
+        "style": Markup(_joined(_STYLES)),
+        "script": Markup(_joined(_SCRIPTS)),
+        "meanings": wording.MEANINGS,
+        "charts": charts,
+        "roofline_chart": roofline_chart,
+    }
+    return environment
+
+
+def _printable(value: object) -> object:
+    """Control characters, those that reverse the text among them, become spaces."""
+    if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
+        return value
+    return "".join(character if character.isprintable() else " " for character in value)
+
+
+def _script_data(json: bytes) -> Markup:
+    """Only a `<` can end a script element, and JSON can spell it another way."""
+    return Markup(json.decode(errors="replace").replace("<", "\\u003c"))
+
+
+def _read(name: str) -> str:
+    return files("stepwatch.exporters.pages").joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _joined(names: tuple[str, ...]) -> str:
+    return "\n".join(map(_read, names))
+
+
+def _hash(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

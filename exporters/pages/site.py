@@ -1,0 +1,90 @@
+"""The daemon's pages."""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from stepwatch.analysis.results import Analysis
+from stepwatch.exporters.pages.html import render
+from stepwatch.model import Snapshot, WindowSummary, Workload
+
+
+class Window(Struct, frozen=True):
+    """A stored window. These are also the fields that the API gives."""
+
+    owner: str
+    workload: str
+    rank: int
+    summary: WindowSummary
+    analysis: Analysis | None
+    has_trace: bool
+
+
+class PastWorkload(NamedTuple):
+    owner: str
+    name: str
+    windows: int
+    latest: WindowSummary
+
+
+class _Job(NamedTuple):
+    """The ranks of one workload on this node."""
+
+    ranks: Sequence[Workload]
+    worst: Workload
+    ledger: dict[str, float]  # the mean of the ranks'
+
+
+def overview(snapshot: Snapshot, stored: Sequence[PastWorkload]) -> str:
+    ranks: dict[tuple[str, str], list[Workload]] = {}
+    for process in snapshot.workloads:
+        ranks.setdefault((process.owner, process.name), []).append(process)
+    training = [process for process in snapshot.workloads if process.state == "training"]
+    return render(
+        "overview.html",
+        served=True,
+        root="./",
+        snapshot=snapshot,
+        jobs=sorted(map(_job, ranks.values()), key=lambda job: _urgency(job.worst), reverse=True),
+        ledger=_mean_ledger(training),
+        past=[found for found in stored if (found.owner, found.name) not in ranks],
+    )
+
+
+def workload(
+    owner: str, name: str, ranks: Sequence[Workload], windows: Sequence[Window], *, has_older: bool
+) -> str:
+    """`windows` has the latest first."""
+    job = _job(ranks) if ranks else None
+    values = {"owner": owner, "name": name, "job": job, "windows": windows, "has_older": has_older}
+    return render("workload.html", served=True, root="./", **values)
+
+
+def window(stored: Window, picture: bytes | None) -> str:
+    return render("window.html", served=True, root="../", window=stored, picture=picture)
+
+
+def refusal(path: str, query: dict[str, str], status: HTTPStatus, message: str) -> str:
+    root = "../" * (path.count("/") - 1) or "./"
+    kept = {name: value for name, value in query.items() if name != "token"}
+    return render("refusal.html", served=True, root=root, query=kept, status=status, message=message)
+
+
+def _job(ranks: Sequence[Workload]) -> _Job:
+    ordered = sorted(ranks, key=lambda process: process.rank)
+    return _Job(ordered, max(ordered, key=_urgency), _mean_ledger(ordered))
+
+
+def _urgency(process: Workload) -> tuple[bool, bool, float]:
+    # Rounded, so that rows do not swap places at every update.
+    lost = round(sum(finding.lost_ratio for finding in process.verdict.findings), 1)
+    return process.state != "ended", process.state in ("stalled", "hung"), lost
+
+
+def _mean_ledger(processes: Sequence[Workload]) -> dict[str, float]:
+    ledgers = [process.verdict.ledger for process in processes if process.verdict.ledger]
+    parts = {part for ledger in ledgers for part in ledger}
+    return {part: fmean(ledger.get(part, 0.0) for ledger in ledgers) for part in parts}

@@ -1,0 +1,144 @@
+"""`stepwatch top`."""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from stepwatch.analysis.wording import counted
+from stepwatch.cli.client import ask
+from stepwatch.cli.errors import UserError
+from stepwatch.cli.render import optional_duration, plain
+from stepwatch.cli.status import DEVICE_HEADER, NO_WORKLOADS, device_row, outages, percent
+from stepwatch.daemon.values import duration
+
+_BAR_WIDTH = 10
+_ANSWER_SECONDS = 10.0
+_STATE_STYLES = {"training": "green", "stalled": "bold red", "hung": "bold red", "ended": "dim"}
+_CAUSE_STYLES = {"none": "green", "unknown": "dim"}
+
+
+def command(
+    interval: Annotated[str, typer.Option(metavar="DURATION", help="Time between updates.")] = "1s",
+) -> None:
+    """Watch this node's devices and your workloads, the most wasteful first. q quits."""
+    try:
+        seconds = duration("100ms", "1h")(interval)
+    except ValueError as error:
+        raise UserError(f"--interval is {interval!r}, but {error}") from None
+    console, frame = Console(), _current_frame()
+    if not sys.stdout.isatty() or console.is_dumb_terminal:
+        console.print(frame)
+        return
+    # So that the terminal is restored however it ends.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        _single_keys(),
+        Live(frame, console=console, screen=True, auto_refresh=False) as live,
+    ):
+        live.refresh()
+        while not _asked_to_quit(seconds):
+            try:
+                frame = _current_frame()
+            except UserError as error:  # a daemon that restarts is soon back
+                frame = Text(plain(f"{error}. Trying again; q quits."), "red")
+            live.update(frame, refresh=True)
+
+
+@contextlib.contextmanager
+def _single_keys() -> Iterator[None]:
+    if not sys.stdin.isatty():
+        yield
+        return
+    saved = termios.tcgetattr(sys.stdin)
+    tty.setcbreak(sys.stdin)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, saved)
+
+
+def _asked_to_quit(seconds: float) -> bool:
+    ready, _, _ = select.select([sys.stdin] if sys.stdin.isatty() else [], [], [], seconds)
+    return bool(ready) and os.read(sys.stdin.fileno(), 1) in (b"q", b"Q", b"")
+
+
+def _current_frame() -> RenderableType:
+    status = ask({"type": "status"}, _ANSWER_SECONDS)["status"]
+    workloads = sorted(status["workloads"], key=_most_urgent_first)
+    title = f"  {time.strftime('%X')}  {counted(len(workloads), 'training process', 'training processes')}"
+    parts: list[RenderableType] = [Text.assemble(("Stepwatch", "bold"), title, ("  q quits", "dim"))]
+    parts += [Text(line, "red") for line in outages(status)]
+    parts += ["", _table(DEVICE_HEADER, [_device_cells(device) for device in status["devices"]]), ""]
+    if not workloads:
+        return Group(*parts, Text(NO_WORKLOADS))
+    header = ("Workload", "Rank", "State", "Step", "Useful", "Cause")
+    parts.append(_table(header, [_workload_cells(workload) for workload in workloads]))
+    if worst := next((workload for workload in workloads if workload["findings"]), None):
+        finding = worst["findings"][0]
+        advice = plain(f": {finding['evidence']} {finding['advice']}")
+        parts += ["", Text.assemble((plain(worst["name"]), "bold"), advice)]
+    return Group(*parts)
+
+
+def _most_urgent_first(workload: dict[str, Any]) -> tuple[bool, bool, float, str, int]:
+    state, lost = workload["state"], sum(finding["lost_ratio"] for finding in workload["findings"])
+    # Rounded, so that rows do not swap places at every update.
+    order = -round(lost, 1), workload["name"], workload["rank"]
+    return state == "ended", state not in ("stalled", "hung"), *order
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[Text]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for number, title in enumerate(header):
+        # Only a column that may wrap gives way in a narrow terminal; its cells are then cut, not wrapped.
+        table.add_column(title, no_wrap=number > 0, max_width=48)
+    for row in rows:
+        for cell in row:
+            cell.no_wrap = True
+        table.add_row(*row)
+    return table
+
+
+def _device_cells(device: dict[str, Any]) -> list[Text]:
+    cells = [Text(plain(cell)) for cell in device_row(device)]
+    cells[DEVICE_HEADER.index("Busy")] = _bar(device["utilization"]) if device["up"] else Text("down", "red")
+    return cells
+
+
+def _workload_cells(workload: dict[str, Any]) -> list[Text]:
+    cause = workload["cause"]
+    verdict = Text(cause, _CAUSE_STYLES.get(cause, "yellow"))
+    if finding := next((found for found in workload["findings"] if found["cause"] == cause), None):
+        verdict.append(plain(f" {finding['lost_ratio']:.0%} {finding['where'] or ''}").rstrip())
+    return [
+        Text(plain(workload["name"])),
+        Text(str(workload["rank"])),
+        Text(workload["state"], _STATE_STYLES.get(workload["state"], "")),
+        Text(optional_duration(workload["step_seconds"])),
+        _bar(workload["ledger"].get("useful")),
+        verdict,
+    ]
+
+
+def _bar(ratio: float | None) -> Text:
+    if ratio is None:
+        return Text("-")
+    filled = round(ratio * _BAR_WIDTH)
+    full, empty = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
+    return Text.assemble(
+        (full * filled, "green"), (empty * (_BAR_WIDTH - filled), "dim"), f"{percent(ratio):>5}"
+    )
