@@ -56,9 +56,13 @@ class Timeline {
   }
 
   fillLegend() {
-    const coloured = this.lanes.filter((lane) => lane.side !== "host");
-    const tones = new Set(coloured.flatMap((lane) => lane.tones));
-    this.section.querySelector(".legend").append(...[...tones].map((tone) => element("span", tone, `cause tone-${tone}`)));
+    const tonesOf = (side) => this.lanes.filter((lane) => lane.side === side).flatMap((lane) => lane.tones);
+    const causes = new Set(tonesOf("ledger"));
+    const classes = new Set(tonesOf("device").filter((tone) => !causes.has(tone)));
+    for (const [title, tones] of [["Causes", causes], ["Kernels", classes]]) {
+      const entries = [...tones].map((tone) => element("span", tone, `cause tone-${tone}`));
+      if (entries.length) this.section.querySelector(".legend").append(element("span", `${title}:`, "quiet"), ...entries);
+    }
   }
 
   readColours() {

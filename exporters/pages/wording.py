@@ -8,7 +8,7 @@ from stepwatch.analysis.wording import clipped, count, counted, duration, size
 
 UNKNOWN = "\N{EN DASH}"
 MEANINGS = {
-    "useful": "useful work",
+    "useful": "the device does the job's own work",
     "input": "waiting for the next batch",
     "host_code": "waiting while other host code runs",
     "launch": "short gaps between small pieces of work",

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import shutil
 import signal
 import sys
 import termios
@@ -17,7 +18,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from stepwatch.analysis.wording import counted
+from stepwatch.analysis.wording import clipped, counted
 from stepwatch.cli.client import ask
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.render import optional_duration, plain
@@ -82,11 +83,12 @@ def _current_frame() -> RenderableType:
     title = f"  {time.strftime('%X')}  {counted(len(workloads), 'training process', 'training processes')}"
     parts: list[RenderableType] = [Text.assemble(("Stepwatch", "bold"), title, ("  q quits", "dim"))]
     parts += [Text(line, "red") for line in outages(status)]
-    parts += ["", _table(DEVICE_HEADER, [_device_cells(device) for device in status["devices"]]), ""]
+    devices = [_device_cells(device) for device in status["devices"]]
+    parts += ["", _table(DEVICE_HEADER, devices, flexible="Device"), ""]
     if not workloads:
         return Group(*parts, Text(NO_WORKLOADS))
     header = ("Workload", "Rank", "State", "Step", "Useful", "Cause")
-    parts.append(_table(header, [_workload_cells(workload) for workload in workloads]))
+    parts.append(_table(header, [_workload_cells(workload) for workload in workloads], flexible="Cause"))
     if worst := next((workload for workload in workloads if workload["findings"]), None):
         finding = worst["findings"][0]
         advice = plain(f": {finding['evidence']} {finding['advice']}")
@@ -101,20 +103,18 @@ def _most_urgent_first(workload: dict[str, Any]) -> tuple[bool, bool, float, str
     return state == "ended", state not in ("stalled", "hung"), *order
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[Text]]) -> Table:
+def _table(header: Sequence[str], rows: Sequence[Sequence[Text]], *, flexible: str) -> Table:
+    """In a narrow terminal, the `flexible` column gives way."""
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for number, title in enumerate(header):
-        # Only a column that may wrap gives way in a narrow terminal; its cells are then cut, not wrapped.
-        table.add_column(title, no_wrap=number > 0, max_width=48)
+    for title in header:
+        table.add_column(title, no_wrap=title != flexible)
     for row in rows:
-        for cell in row:
-            cell.no_wrap = True
         table.add_row(*row)
     return table
 
 
 def _device_cells(device: dict[str, Any]) -> list[Text]:
-    cells = [Text(plain(cell)) for cell in device_row(device)]
+    cells = [Text(plain(cell), no_wrap=True) for cell in device_row(device)]
     cells[DEVICE_HEADER.index("Busy")] = _bar(device["utilization"]) if device["up"] else Text("down", "red")
     return cells
 
@@ -125,7 +125,7 @@ def _workload_cells(workload: dict[str, Any]) -> list[Text]:
     if finding := next((found for found in workload["findings"] if found["cause"] == cause), None):
         verdict.append(plain(f" {finding['lost_ratio']:.0%} {finding['where'] or ''}").rstrip())
     return [
-        Text(plain(workload["name"])),
+        Text(clipped(plain(workload["name"]), max(16, shutil.get_terminal_size().columns // 4))),
         Text(str(workload["rank"])),
         Text(workload["state"], _STATE_STYLES.get(workload["state"], "")),
         Text(optional_duration(workload["step_seconds"])),
