@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from stepwatch.exporters import device_metrics, workload_metrics
+from stepwatch.exporters import device_metrics, efficiency_metrics, workload_metrics
 from stepwatch.exporters.metric import Group, Metric
 from stepwatch.model import Health
 from stepwatch.readings import Source
@@ -51,6 +51,8 @@ GROUPS: tuple[Group[Any], ...] = (
     workload_metrics.windows,
     workload_metrics.analyses,
     workload_metrics.kernels,
+    efficiency_metrics.limits,
+    efficiency_metrics.work,
     health,
     sources,
 )

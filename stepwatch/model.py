@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from stepwatch.analysis.evidence import JobFacts, Site
+from stepwatch.analysis.peaks import Peaks
 from stepwatch.analysis.results import Analysis, MemoryOutlook, Verdict
 from stepwatch.readings import Device, DeviceProcess, Holder, Host, ProcessUsage, Source
 
@@ -107,6 +108,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     holders: tuple[Holder, ...] = ()
     host: Host | None = None
     workloads: tuple[Workload, ...] = ()
+    peaks: dict[str, Peaks] = {}  # what `stepwatch peak` has stored, by the device's UUID
     hide_lines: bool = False
     top_kernels: int = 0
     dcgm_hostname_label: str | None = None  # set when dcgm-exporter's metrics are served too

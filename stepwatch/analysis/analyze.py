@@ -64,7 +64,7 @@ def analyze_timeline(timeline: Timeline) -> Analysis:
     notes = [f"The verdict is for the busiest of {len(devices)} devices."] if len(devices) > 1 else []
     steps, kernels, used = step_times(timeline, pacing), kernel_totals(timeline), usage(timeline, devices)
     launched, trees = breakdowns.Launched(timeline.work), operators.call_trees(timeline)
-    return Analysis(
+    analysis = Analysis(
         format=timeline.format,
         steps=steps.count,
         step_seconds=steps.mean_seconds,
@@ -92,6 +92,11 @@ def analyze_timeline(timeline: Timeline) -> Analysis:
         memory=operators.trace_memory(timeline, trees),
         costs=costs,
     )
+    if (defect and defect.name != "too_short") or not any(operator.inputs for operator in timeline.operators):
+        return analysis
+    from stepwatch.analysis.flops import with_flops  # most traces have no shapes
+
+    return with_flops(analysis, timeline, trees, pacing)
 
 
 def _measure(timeline: Timeline, devices: list[list[Work]], pacing: Pacing) -> Costs:

@@ -48,6 +48,24 @@ class Source:
         data, self._held = self.peek(), None
         return data
 
+    @contextmanager
+    def as_plain_file(self, suffix: str) -> Iterator[Path]:
+        """For libraries that want a path. What is compressed, piped or misnamed gets a temporary one."""
+        import tempfile  # slow to import, and most formats have no need of it
+
+        with _errors_explained(), tempfile.TemporaryDirectory(prefix="stepwatch-") as folder:
+            path = Path(folder, f"input{suffix}")
+            if os.path.isfile(self.path) and not _is_compressed(self.path):
+                path.symlink_to(self.path.absolute())
+            else:
+                path.write_bytes(self.read())
+            yield path
+
+
+def _is_compressed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+
 
 def read_text(path: Path, max_bytes: int, on_read: Callable[[float], None]) -> bytearray:
     with _errors_explained(), path.open("rb") as file:

@@ -19,6 +19,7 @@ from stepwatch.analysis.runtime_calls import call_kind
 from stepwatch.analysis.timeline import (
     Call,
     MemoryEvent,
+    RawInputs,
     Span,
     Thread,
     Timeline,
@@ -80,6 +81,7 @@ class _Events:
 
     def __init__(self, events: list[Event]) -> None:
         self.memory: list[Event] = []
+        self._known_inputs: dict[RawInputs, RawInputs] = {}
         by_category: defaultdict[str | None, list[Event]] = defaultdict(list)
         for event in events:
             if event.ph == "X":
@@ -104,8 +106,15 @@ class _Events:
         for event in self.of(*categories):
             if event.ts is not None:
                 start, end = self.interval(event)
-                spans.append(Span(start, end, sys.intern(event.name or ""), _thread(event.tid)))
+                spans.append(span := Span(start, end, sys.intern(event.name or ""), _thread(event.tid)))
+                if event.args and event.args.input_dims:
+                    span.inputs = self._inputs(event.args)
         return spans
+
+    def _inputs(self, arguments: Arguments) -> RawInputs:
+        """A copy, so that the file's text can be freed, and one for all the calls that are alike."""
+        inputs = bytes(arguments.input_dims), bytes(arguments.input_types), bytes(arguments.input_values)
+        return self._known_inputs.setdefault(inputs, inputs)
 
 
 @lru_cache(maxsize=1024)

@@ -4,13 +4,14 @@ import re
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import WindowRecord
 from stepwatch.analysis.json_repair import repair
 
 NOT_A_TRACE = "not a torch.profiler (Kineto) trace"
+_ABSENT = Raw()
 
 Microseconds = Annotated[float, Meta(ge=-1e17, le=1e17)]
 
@@ -23,6 +24,10 @@ class Arguments(Struct, frozen=True, gc=False):
     allocated_bytes: int | None = field(name="Total Allocated", default=None)
     reserved_bytes: int | None = field(name="Total Reserved", default=None)
     device_type: int | None = field(name="Device Type", default=None)
+    # Left as text, since only a few operators' inputs are ever needed.
+    input_dims: Raw = field(name="Input Dims", default=_ABSENT)
+    input_types: Raw = field(name="Input type", default=_ABSENT)
+    input_values: Raw = field(name="Concrete Inputs", default=_ABSENT)
 
 
 class Event(Struct, gc=False):

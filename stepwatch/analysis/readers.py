@@ -12,7 +12,11 @@ from stepwatch.analysis.timeline import Timeline
 
 # A module of this package, and a pattern that its files hold. The first match wins. The module has a
 # function `read(source)`, which gives a timeline or, for a format that holds only totals, the analysis.
-_FILE_READERS: tuple[tuple[str, bytes], ...] = (("kineto", rb"\A\s*\{"),)
+_FILE_READERS: tuple[tuple[str, bytes], ...] = (
+    ("kineto", rb"\A\s*\{"),
+    ("ncu_rep", rb"\ANVR\0"),
+    ("ncu_csv", rb"(?i)\bID\b.{0,200}Kernel.Name|gpu__time_duration|==(PROF|ERROR|WARNING)=="),
+)
 # The same for folders that are one recording, with a glob that matches inside them.
 _FOLDER_READERS: tuple[tuple[str, str], ...] = ()
 

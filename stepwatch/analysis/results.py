@@ -136,6 +136,7 @@ class RooflineEntry(Struct, frozen=True, kw_only=True):
     roof_ratio: float | None = None  # its rate over that roof's; 1 is on the roof
     occupancy_ratio: float | None = None
     verdict: str | None = None
+    roofs: Roofs | None = None  # at this kernel's own clocks, where those were measured
 
 
 class Roofline(Struct, frozen=True, kw_only=True):
@@ -151,7 +152,7 @@ class Flops(Struct, frozen=True, kw_only=True):
 
     by_arithmetic: dict[str, float]  # FLOPs in the measured steps
     uncounted_ratio: float  # of the device time, in work that may hold FLOPs but shows no shapes
-    per_step: float | None = None
+    per_step: float | None = None  # this and the next are for each device
     per_second: float | None = None  # of wall time, without the profiler where that is known
     mfu_ratio: float | None = None  # each arithmetic against its own roof in `Roofline.roofs`
 

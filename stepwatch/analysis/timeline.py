@@ -8,6 +8,7 @@ from stepwatch.analysis.evidence import Site, WindowRecord
 from stepwatch.analysis.intervals import Intervals, union
 
 Thread = int | str
+RawInputs = tuple[bytes, bytes, bytes]  # JSON lists of an operator's shapes, types and values
 CallKind = Literal["launch", "graph", "copy", "sync", "allocator"]
 # `transfer` crosses the host link; `copy` and `fill` stay on the device.
 WorkKind = Literal["kernel", "transfer", "copy", "fill"]
@@ -48,6 +49,7 @@ class Span(Struct, gc=False):
     name: str
     thread: Thread
     kind: str = "operator"
+    inputs: RawInputs | None = None
 
 
 class MemoryEvent(Struct, gc=False):

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stepwatch.analysis.results import Analysis, Change, Comparison, Finding, Row
-from stepwatch.analysis.wording import clipped, counted, duration, size
+from stepwatch.analysis.peaks import Peaks, Rate
+from stepwatch.analysis.results import Analysis, Change, Comparison, Finding, Flops, Roofline, Row
+from stepwatch.analysis.wording import clipped, count, counted, duration, size
 
 _TOP_ROWS = 8
 _BAR_WIDTH = 30
@@ -17,6 +18,11 @@ _WIDEST = 120
 _HEADLINES = {
     "none": "healthy, no cause loses much time",
     "unknown": "the evidence is too poor to name a cause",
+}
+_ROOF_SOURCES = {
+    "measured": "the peaks that stepwatch peak measured",
+    "data_sheet": "the data sheet's peaks",
+    "counters": "the peaks at the measured clocks",
 }
 
 
@@ -36,7 +42,7 @@ def print_analysis(analysis: Analysis) -> None:
     _paragraph(_overview(analysis))
     print_findings(analysis.findings)
     _print_notes(analysis.notes)
-    if not analysis.defect:
+    if analysis.ledger and not analysis.defect:
         _print_ledger(analysis.ledger)
     _print_rows("Phase", analysis.phases)
     _print_rows("Section", analysis.sections)
@@ -45,6 +51,10 @@ def print_analysis(analysis: Analysis) -> None:
     _print_rows(
         "Kernel", [Row(kernel.name, kernel.calls, None, kernel.seconds) for kernel in analysis.kernels]
     )
+    if analysis.roofline:
+        _print_roofline(analysis.roofline)
+    if analysis.flops:
+        _print_flops(analysis.flops)
     if memory := analysis.memory:
         rows = [
             (row.name, f"{row.calls:,}", size(row.allocated_bytes)) for row in memory.operators[:_TOP_ROWS]
@@ -76,6 +86,27 @@ def print_comparison(comparison: Comparison) -> None:
     _print_changes("Cause", comparison.causes)
     _print_changes("Kernel", comparison.kernels)
     _print_changes("Operator", comparison.operators)
+
+
+def print_peaks(peaks: Peaks) -> None:
+    _line(f"{peaks.device_name} ({peaks.uuid}), by {peaks.tool}", bold=True)
+    products = [
+        (f"{name} {kind}", _rate(rate.per_second, "FLOP/s"), "x".join(map(str, rate.shape)), *_readings(rate))
+        for name in peaks.burst
+        for kind, rate in (("burst", peaks.burst[name]), ("sustained", peaks.sustained.get(name)))
+        if rate
+    ]
+    print_table(("Matrix product", "Rate", "Shape", "Clock", "Power"), products)
+    links = [
+        (name, _rate(rate.per_second, "B/s"), size(sum(rate.shape)), *_readings(rate))
+        for name, rate in peaks.bandwidth.items()
+    ]
+    print_table(("Bandwidth", "Rate", "Buffer", "Clock", "Power"), links)
+    _line("")
+    for why in dict.fromkeys(peaks.skipped.values()):
+        _paragraph(
+            f"Skipped {', '.join(name for name in peaks.skipped if peaks.skipped[name] == why)}: {why}"
+        )
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, leading_gap: bool = True) -> None:
@@ -119,6 +150,63 @@ def _print_ledger(ledger: dict[str, float]) -> None:
     for name, share in ledger.items():
         if round(share, 3):
             _line(f"{name:<14}{share:>7.1%}  {'█' * round(share * _BAR_WIDTH)}".rstrip())
+
+
+def _print_roofline(roofline: Roofline) -> None:
+    shown = roofline.entries[:_TOP_ROWS]
+    columns: dict[str, list[str]] = {
+        f"Roofline, by {roofline.subject}": [entry.name for entry in shown],
+        "Time": [duration(entry.seconds) for entry in shown],
+        "Type": [entry.arithmetic or "-" for entry in shown],
+        "Rate": [_rate(entry.flops_per_second, "FLOP/s") for entry in shown],
+        "DRAM": [_rate(entry.bytes_per_second.get("dram"), "B/s") for entry in shown],
+        "FLOP/B": [count(entry.intensity["dram"]) if entry.intensity.get("dram") else "-" for entry in shown],
+        "Bound": [entry.bound or "-" for entry in shown],
+        "Of roof": [_share(entry.roof_ratio) for entry in shown],
+        "Occupancy": [_share(entry.occupancy_ratio) for entry in shown],
+    }
+    columns = {title: cells for title, cells in columns.items() if set(cells) != {"-"}}
+    print_table(list(columns), list(zip(*columns.values(), strict=True)))
+    origin = "measured" if roofline.bytes_source == "measured" else "derived from shapes"
+    roofs = (
+        f"The roofs are {_ROOF_SOURCES[roofline.roofs.source]}." if roofline.roofs else "No roofs are known."
+    )
+    _paragraph(f"Bytes are {origin}. {roofs}")
+    for entry in shown:
+        if entry.verdict:
+            _line("")
+            _line(clipped(entry.name, _width()), bold=True)
+            _paragraph(entry.verdict, "  ")
+
+
+def _print_flops(flops: Flops) -> None:
+    if not flops.per_second:
+        return
+    parts = [f"{_rate(flops.per_second, 'FLOP/s')} in {', '.join(flops.by_arithmetic)}"]
+    if flops.per_step:
+        parts.append(f"{_rate(flops.per_step, 'FLOP')} a step")
+    if flops.mfu_ratio is not None:
+        parts.append(f"MFU {flops.mfu_ratio:.1%}")
+    _line("")
+    _paragraph(
+        f"Matrix work: {'; '.join(parts)}. {flops.uncounted_ratio:.0%} of the device time is uncounted."
+    )
+
+
+def _rate(value: float | None, unit: str) -> str:
+    if not value:
+        return "-"
+    prefix, scale = next((each for each in (("T", 1e12), ("G", 1e9)) if value >= each[1]), ("M", 1e6))
+    return f"{count(value / scale)} {prefix}{unit}"
+
+
+def _share(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.0%}"
+
+
+def _readings(rate: Rate) -> tuple[str, str]:
+    clock, power = rate.clock_hertz, rate.power_watts
+    return f"{clock / 1e6:,.0f} MHz" if clock else "-", f"{power:,.0f} W" if power else "-"
 
 
 def _print_notes(notes: Sequence[str]) -> None:

@@ -1,0 +1,20 @@
+"""The Nsight Compute command that collects what a kernel's roofline needs."""
+
+import re
+
+_COMMAND = (
+    "STEPWATCH_HANDOVER=20:1 stepwatch run -- ncu --profile-from-start off --clock-control none "
+    "--set roofline {filter}--csv --page raw --log-file kernels.csv COMMAND"
+)
+
+
+def ncu_command(kernel: str | None = None) -> str:
+    name = _function_name(kernel or "")
+    return _COMMAND.format(filter=f"-k regex:{name} -c 5 " if name else "")
+
+
+def _function_name(kernel: str) -> str:
+    """ncu matches the bare function's name. What is left has nothing that a shell or a pattern acts on."""
+    kernel = re.sub(r"\(anonymous namespace\)|<unnamed>", "", kernel)
+    words = re.findall(r"\w+", re.split(r"[<(]", kernel)[0], re.ASCII)
+    return words[-1][:200] if words and not words[-1].startswith("_Z") else ""

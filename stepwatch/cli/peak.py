@@ -1,0 +1,137 @@
+"""`stepwatch peak`."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stepwatch.analysis.peaks import Peaks
+from stepwatch.cli.errors import UserError
+from stepwatch.cli.render import plain, print_json, print_peaks
+from stepwatch.daemon import settings
+from stepwatch.daemon.devices.cpu import CpuDevice
+from stepwatch.daemon.devices.sampler import Sampler
+from stepwatch.daemon.peaks import StoredPeaks, save_peaks
+from stepwatch.daemon.toml_file import SettingsError
+from stepwatch.peak import ARITHMETICS, LINKS
+from stepwatch.peak.choice import choose, use_of
+from stepwatch.peak.meter import READING_SECONDS
+from stepwatch.readings import Device, Sweep
+
+_WATCH_SECONDS = 0.3  # for a mean utilisation
+
+
+def command(
+    device: Annotated[
+        str | None, typer.Option(help="An index, a UUID, cpu or all. Default: the first.")
+    ] = None,
+    only: Annotated[
+        str | None, typer.Option(metavar="NAME,...", help=f"Of {', '.join(ARITHMETICS + LINKS)}.")
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(min=0.01, max=600, help="The length of each sustained run.")
+    ] = 2.0,
+    force: Annotated[bool, typer.Option("--force", help="Measure a device that is in use.")] = False,
+    save: Annotated[bool, typer.Option(help="Store the results for the daemon to export.")] = True,
+    state_dir: Annotated[Path | None, typer.Option(help="The daemon's state_dir.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Measure the FLOP/s and bandwidth that a device really reaches. No device setting is changed."""
+    wanted, folder = _wanted(only), _state_dir(state_dir)
+    with closing(Sampler(READING_SECONDS)) as sampler:
+        sample = CpuDevice().sample if device == "cpu" else sampler.sample
+        chosen = _choose(sample, device)
+        if not force:
+            _refuse_if_in_use(sample, chosen)
+        results = list(_measure(sample, chosen, wanted, seconds))
+    if as_json:
+        print_json({"schema": 1, "devices": results})
+    for peaks in results:
+        if not as_json:
+            print_peaks(peaks)
+        if not (peaks.burst or peaks.bandwidth):
+            raise UserError(f"nothing could be measured on {peaks.uuid}", status=1)
+        if save:
+            _save(peaks, folder, is_whole=only is None)
+
+
+def _wanted(only: str | None) -> Sequence[str]:
+    known = ARITHMETICS + LINKS
+    names = known if only is None else [name.strip().lower() for name in only.split(",")]
+    if unknown := [name for name in names if name not in known]:
+        raise UserError(f"--only has {unknown[0]!r}, which is none of {', '.join(known)}")
+    return names
+
+
+def _state_dir(given: Path | None) -> Path:
+    try:
+        return settings.load({"state_dir": str(given)} if given else {}, os.environ).state_dir
+    except SettingsError as error:
+        raise UserError(str(error)) from None
+
+
+def _choose(sample: Callable[[], Sweep], wanted: str | None) -> list[Device]:
+    sweep = sample()
+    if not sweep.devices and (down := [source for source in sweep.sources if not source.up]):
+        raise UserError(f"{down[0].name} does not work ({down[0].reason}). {down[0].remedy}", status=1)
+    try:
+        return choose(
+            sweep.devices, None if wanted == "cpu" else wanted, os.environ.get("CUDA_VISIBLE_DEVICES")
+        )
+    except LookupError as error:
+        raise UserError(str(error)) from None
+
+
+def _reading(sample: Callable[[], Sweep], uuid: str) -> Device | None:
+    return next((device for device in sample().devices if device.uuid == uuid), None)
+
+
+def _refuse_if_in_use(sample: Callable[[], Sweep], chosen: list[Device]) -> None:
+    time.sleep(_WATCH_SECONDS)
+    for device in sample().devices:
+        if any(device.uuid == each.uuid for each in chosen) and (use := use_of(device)):
+            raise UserError(
+                f"{device.uuid} is in use: {use}. --force measures it anyway, and slows that work", status=1
+            )
+
+
+def _measure(
+    sample: Callable[[], Sweep], chosen: list[Device], wanted: Sequence[str], seconds: float
+) -> Iterator[Peaks]:
+    if find_spec("torch") is None:
+        raise UserError("peak needs torch: pip install 'stepwatch[torch]'", status=1)
+    # The driver and CUDA number devices differently, so CUDA is given the UUIDs before it starts.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(each.uuid for each in chosen if each.kind != "cpu")
+    import torch
+
+    from stepwatch.peak.measure import Benchmark
+
+    for number, each in enumerate(chosen):
+        if each.kind != "cpu" and not (torch.cuda.is_available() and number < torch.cuda.device_count()):
+            raise UserError(f"torch {torch.__version__} cannot use {each.uuid}", status=1)
+        target = torch.device("cpu") if each.kind == "cpu" else torch.device("cuda", number)
+        benchmark = Benchmark(target, partial(_reading, sample, each.uuid), seconds, partial(_show, each))
+        yield benchmark.run(each, wanted)
+        if sys.stderr.isatty():
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _show(device: Device, stage: str, done: float) -> None:
+    line = plain(f"{done:4.0%} {device.model}: {stage}")
+    print(f"\r\x1b[K{line}" if sys.stderr.isatty() else f"{line}\n", end="", file=sys.stderr, flush=True)
+
+
+def _save(peaks: Peaks, state_dir: Path, is_whole: bool) -> None:
+    earlier = None if is_whole else StoredPeaks(state_dir).by_uuid().get(peaks.uuid)
+    try:
+        path = save_peaks(peaks.over(earlier) if earlier else peaks, state_dir)
+    except OSError as error:
+        raise UserError(f"{state_dir}: the results are not stored: {error.strerror}", status=1) from None
+    print(plain(f"Stored in {path}"), file=sys.stderr)

@@ -1,0 +1,118 @@
+"""Times the loads on one device."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from stepwatch.analysis.peaks import Peaks, Rate
+from stepwatch.peak import ARITHMETICS, LINKS, loads
+from stepwatch.peak.meter import Read, rate_with, watching
+from stepwatch.readings import Device
+
+_SIZES = {"cuda": (2048, 4096, 8192), "cpu": (128, 256, 512, 1024, 2048)}
+_LONGEST_LAUNCH_SECONDS = 0.05  # after one this slow, the next size would take eight times as long
+_BURST_SECONDS = 0.01  # too short for the power limit to act
+_BURSTS = 3
+_REST_SECONDS = 0.04
+_BATCH_SECONDS = 0.1
+_SETTLING_SHARE = 0.25  # of a sustained run, in which the clock falls to what the power limit allows
+
+
+class Benchmark:
+    def __init__(
+        self, device: torch.device, read: Read, seconds: float, progress: Callable[[str, float], None]
+    ) -> None:
+        self._device = device
+        self._read = read
+        self._seconds = seconds
+        self._progress = progress
+        self._skipped: dict[str, str] = {}
+
+    def run(self, identity: Device, wanted: Sequence[str]) -> Peaks:
+        arithmetics = [name for name in ARITHMETICS if name in wanted]
+        links = [name for name in LINKS if name in wanted]
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        burst, sustained, bandwidth, sizes = {}, {}, {}, {}
+        # Bursts go first, while the device is cool.
+        for number, name in enumerate(arithmetics):
+            with self._stage(name, "burst", 0.15 * number / len(arithmetics)):
+                rates = list(self._bursts(name))
+                burst[name], sizes[name] = max(rates, key=lambda rate: rate.per_second), rates[-1].shape[0]
+        for number, name in enumerate(links):
+            with self._stage(name, "bandwidth", 0.15 + 0.1 * number / len(links)):
+                bandwidth[name] = self._sustain(loads.traffic(name, self._device), self._seconds / 3)
+        for number, (name, size) in enumerate(sizes.items()):
+            with self._stage(name, "sustained", 0.25 + 0.75 * number / len(sizes)):
+                sustained[name] = self._sustain(loads.product(name, size, self._device), self._seconds)
+        if self._device.type == "cuda":
+            torch.cuda.empty_cache()
+        return Peaks(
+            uuid=identity.uuid,
+            device_name=identity.model,
+            measured_at=time.time(),
+            tool=f"torch {torch.__version__}",
+            burst=burst,
+            sustained=sustained,
+            bandwidth=bandwidth,
+            skipped=self._skipped,
+        )
+
+    @contextmanager
+    def _stage(self, name: str, kind: str, done: float) -> Iterator[None]:
+        self._progress(f"{name} {kind}", done)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # torch calls its sparse tensors a prototype
+                yield
+        except (loads.Lacking, RuntimeError) as error:
+            self._skipped[name] = str(error).strip().partition("\n")[0][:200]
+
+    def _bursts(self, arithmetic: str) -> Iterator[Rate]:
+        for size in _SIZES[self._device.type]:
+            load = loads.product(arithmetic, size, self._device)
+            once = self._warm_up(load)
+            launches = max(1, round(_BURST_SECONDS / once))
+            times = []
+            for _ in range(_BURSTS):
+                time.sleep(_REST_SECONDS if self._device.type == "cuda" else 0)
+                times.append(self._time(load, launches))
+            rate = rate_with([self._read()], load.amount * launches / min(times), load.shape)
+            # Tensor activity is a mean, which would take in the rests.
+            yield Rate(rate.per_second, rate.shape, rate.clock_hertz, rate.power_watts)
+            if min(times) / launches > _LONGEST_LAUNCH_SECONDS:
+                return
+
+    def _sustain(self, load: loads.Load, seconds: float) -> Rate:
+        batch = max(1, round(min(_BATCH_SECONDS, seconds / 4) / self._warm_up(load)))
+        self._repeat(load, batch, seconds * _SETTLING_SHARE)
+        with watching(self._read) as readings:
+            per_second = self._repeat(load, batch, seconds * (1 - _SETTLING_SHARE))
+        return rate_with(readings, per_second, load.shape)
+
+    def _repeat(self, load: loads.Load, batch: int, seconds: float) -> float:
+        launches, elapsed = 0, 0.0
+        while elapsed < seconds:
+            elapsed += self._time(load, batch)
+            launches += batch
+        return load.amount * launches / elapsed
+
+    def _warm_up(self, load: loads.Load) -> float:
+        """The first launch loads libraries and picks a kernel. Returns the time of the second."""
+        self._time(load, 1)
+        return self._time(load, 1)
+
+    def _time(self, load: loads.Load, launches: int) -> float:
+        self._finish()
+        began = time.perf_counter()
+        for _ in range(launches):
+            load.launch()
+        self._finish()
+        return time.perf_counter() - began
+
+    def _finish(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)
