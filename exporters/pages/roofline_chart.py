@@ -114,13 +114,13 @@ def _compute_roofs(compute: dict[str, float], memory: dict[str, float], xs: _Axi
 
 
 def _memory_roofs(compute: dict[str, float], memory: dict[str, float], xs: _Axis, ys: _Axis) -> list[Roof]:
-    roofs = []
-    for level, rate in memory.items():
+    roofs: list[Roof] = []
+    for level, rate in sorted(memory.items(), key=lambda item: -item[1]):
         first = max(xs.least, ys.least / rate)
         last = min(xs.most, max(compute.values(), default=ys.most) / rate)
         if first < last:
             start, end = (xs.at(first), ys.at(first * rate)), (xs.at(last), ys.at(last * rate))
-            roofs.append(
-                Roof(level, rate, start, end, ((start[0] + end[0]) / 2, (start[1] + end[1]) / 2 - 8))
-            )
+            # The slopes run close together, and the corner above them is always empty.
+            label = LEFT + 10, TOP + (len(roofs) + 1) * (_LABEL_HEIGHT + 3)
+            roofs.append(Roof(level, rate, start, end, label))
     return roofs

@@ -255,7 +255,8 @@ class Timeline {
       pen.fillStyle = this.tones.get(tone);
       shares.forEach((share, x) => {
         if (!share) return;
-        const height = (lane.height * share) / Math.max(1, totals[x]);
+        // The causes cover all of the time, so their columns are always full.
+        const height = (lane.height * share) / Math.max(lane.side === "ledger" ? 0 : 1, totals[x]);
         filled[x] += height;
         pen.fillRect(edge(x), lane.top + lane.height - filled[x], edge(x + 1) - edge(x), height);
       });

@@ -18,7 +18,7 @@ from stepwatch.analysis.syncs import SyncLoss, find_sync_loss
 from stepwatch.analysis.timeline import TIMED_CAUSES, Span, Timeline, Work
 from stepwatch.analysis.wording import clipped
 
-MOST_BARS = 3000  # in one lane
+MOST_BARS = 5000  # in one lane
 MOST_NAMES = 1000  # in one lane
 _NAME_WIDTH = 200
 _MOST_OTHER_DEVICES = 7

@@ -1,25 +1,17 @@
 """Pages of windows that an earlier daemon stored."""
 
 import contextlib
-import time
 import zlib
 
 from playwright.sync_api import expect
 
-from stepwatch.daemon.store import Store, StoredWindow, picture_path
+from stepwatch.daemon.store import Store, picture_path
 from stepwatch.daemon.web_pages import WINDOWS_ON_A_PAGE
-from stepwatch.model import WindowSummary
 from tests.analysis import loops
 from tests.analysis.simulation import window
 from tests.pages.clients import link_of
+from tests.pages.windows import stored
 from tests.support.nvml_double import NvmlDouble, h100
-
-
-def stored(outcome="ok", detail="", **fields):
-    summary = WindowSummary(
-        closed_at=time.time(), first_step=9, reason="first", outcome=outcome, detail=detail
-    )
-    return StoredWindow(tenant="0", owner="lab", workload="..", rank=0, summary=summary, **fields)
 
 
 def test_history_is_paged_and_copes_with_failed_windows_and_dropped_traces(node, tab):

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import os
 import socket
 import stat
 import sys
@@ -11,8 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from stepwatch.daemon.store import Store
 from stepwatch.daemon.web_connections import MAX_CONNECTIONS, MAX_HEAD_BYTES
 from tests.pages.clients import address_of, bearer, fetch, link_of
+from tests.pages.windows import stored
 from tests.support.processes import new_node
 from tests.support.waiting import wait_for
 
@@ -117,20 +120,26 @@ def test_a_bad_request_gets_one_line(daemon, request_bytes, status):
 
 
 def test_slow_clients_hold_no_thread_and_do_not_keep_a_scrape_waiting(node):
+    trace = os.urandom(16 << 20)  # more than a socket's buffers take
+    with contextlib.closing(Store(node.state_dir)) as store:
+        (node.folder / "trace").write_bytes(trace)
+        store.add(stored(trace=str(node.folder / "trace")))
     # With their deadline out of the way, a scrape that waited for these clients would never be answered.
     patient = "from stepwatch.daemon import web_connections as w; w.CLIENT_TIMEOUT_SECONDS = 3600"
     start = f"{patient}; import sys; from stepwatch.cli import main; del sys.argv[1:4]; main()"
     daemon = node.serve(wrapper=[sys.executable, "-c", start])
+    download = f"GET /windows/1/trace HTTP/1.1\r\nAuthorization: {bearer(daemon)['Authorization']}\r\n\r\n"
     process = psutil.Process(daemon.pid)
     threads, descriptors = process.num_threads(), process.num_fds()
 
     with contextlib.ExitStack() as clients:
         for number in range(4 * MAX_CONNECTIONS):
             client = clients.enter_context(socket.create_connection(address_of(daemon.url), timeout=90))
-            client.sendall(b"GET /metrics HTTP/1.1\r\nHost: " if number % 4 else b"GET / HTTP/1.1\r\n\r\n")
+            client.sendall(b"GET /metrics HTTP/1.1\r\nHost: " if number % 16 else download.encode())
 
         assert "stepwatch_device_up" in daemon.scrape()
+        assert fetch(daemon.url, "/windows/1/trace", bearer(daemon)).body == trace
         assert process.num_threads() < threads + 16
-        assert process.num_fds() < descriptors + MAX_CONNECTIONS + 16
+        assert process.num_fds() < descriptors + 2 * MAX_CONNECTIONS  # a download holds its file too
     wait_for(lambda: process.num_fds() <= descriptors + 2, "the connections to close")
     assert "Traceback" not in daemon.stop()

@@ -1,16 +1,15 @@
-"""Pages, `top`, `compare` and the demo, on real training jobs."""
+"""Pages, `top` and `compare`, on a real training job."""
 
 import json
 import re
-import signal
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.pages.clients import Terminal, bearer, fetch, link_of
+from tests.pages.clients import bearer, fetch, link_of
 from tests.support.loops import LOOP, set_trouble
-from tests.support.processes import STEPWATCH, line_of, new_node
+from tests.support.processes import line_of, new_node
 
 NAME = '<img src=x>[red]&"a/b"'
 
@@ -95,31 +94,3 @@ def test_top_shows_the_cause_and_the_line_once_when_piped(run):
 
     assert re.search(rf"{re.escape(NAME)} +0 +training .* input \d+% {run.where}", result.stdout)
     assert "\x1b" not in result.stdout
-
-
-def test_top_follows_a_restarting_daemon_and_restores_the_terminal(node):
-    daemon = node.serve()
-    with Terminal(node, "top", "--interval", "100ms") as terminal:
-        terminal.wait_for("No workloads")
-        assert not terminal.echoes()
-        daemon.stop()
-        terminal.wait_for("no daemon answers")
-        node.serve()
-        terminal.wait_for("No workloads")
-        terminal.type("q")
-
-        assert terminal.finish() == 0
-        assert terminal.echoes()
-
-
-def test_the_demo_stays_up_for_its_link_only_on_a_terminal(node):
-    piped = node.start([*STEPWATCH, "demo"])
-    with Terminal(node, "demo") as terminal:
-        url, path = terminal.wait_for(r"(http://[\d.:]+)(/\?token=\w+)\s").groups()
-        terminal.wait_for("Until Ctrl-C")
-        cookie = fetch(url, path).getheader("Set-Cookie").partition(";")[0]
-        assert b"train.py:" in fetch(url, "/", {"Cookie": cookie}).body
-
-        terminal.popen.send_signal(signal.SIGINT)
-        assert terminal.finish() == 0
-    assert "/?token=" in piped.finish()

@@ -62,7 +62,10 @@ def test_a_gap_lies_under_the_line_that_caused_it(tmp_path):
     assert lanes["Steps"].names == ["step 40", "step 41", "step 42", "step 43"]
 
 
-def test_a_crowded_window_keeps_its_totals_and_its_long_gaps_in_few_bars(tmp_path):
+def test_a_crowded_window_keeps_its_totals_and_its_long_gaps_in_few_bars(tmp_path, monkeypatch):
+    monkeypatch.setattr(picture, "MOST_BARS", 500)
+    monkeypatch.setattr(picture, "MOST_NAMES", 100)
+
     def crowded(job):
         job.wait("input", 50_000, 20)
         for number in range(picture.MOST_BARS):

@@ -16,10 +16,11 @@ RECORDINGS = ROOT / "tests/analysis/recordings"
 MARKUP = '</script><!--<img src=x onerror="document.title=1">{{7*7}}'
 # The share of the canvas's row at this height that has the colour of a tone.
 TONE_SHARE = """(canvas, [tone, y]) => {
-    const wanted = getComputedStyle(document.querySelector(`.legend .tone-${tone}`), "::before").backgroundColor;
+    const entry = document.querySelector(`.legend .tone-${tone}`);
+    const wanted = getComputedStyle(entry, "::before").backgroundColor;
     const row = canvas.getContext("2d").getImageData(GUTTER, y, canvas.width - GUTTER, 1).data;
     let count = 0;
-    for (let i = 0; i < row.length; i += 4) count += `rgb(${row[i]}, ${row[i + 1]}, ${row[i + 2]})` === wanted;
+    for (let i = 0; i < row.length; i += 4) count += `rgb(${row.slice(i, i + 3).join(", ")})` === wanted;
     return count / (row.length / 4);
 }"""
 IN_CAUSE_LANE = 42
