@@ -1,9 +1,11 @@
 """What to do about each cause, from the job's own facts."""
 
+import re
 from collections.abc import Callable
 
 from stepwatch.analysis.case import Case
 from stepwatch.analysis.efficiency import FAULT_THROTTLES
+from stepwatch.analysis.ncu_command import ncu_command
 from stepwatch.analysis.wording import counted
 
 # Each worker holds batches in memory, and a node's idle cores are shared by all of its ranks.
@@ -12,7 +14,16 @@ _WORKERS_TO_ADD = 8
 
 def advise(cause: str, case: Case) -> str:
     advice = _ADVICE[cause]
-    return advice if isinstance(advice, str) else advice(case)
+    text = advice if isinstance(advice, str) else advice(case)
+    kernel = _kernel_behind(cause, case)
+    return f"{text} To look inside the longest such kernel: {ncu_command(kernel)}" if kernel else text
+
+
+def _kernel_behind(cause: str, case: Case) -> str | None:
+    mix = case.costs.mix if case.costs else None
+    if mix is None or re.search("AMD|Ascend", case.facts.device_name or ""):  # ncu is NVIDIA's
+        return None
+    return {"precision": mix.fp32_kernel, "memory_bound": mix.streaming_kernel}.get(cause)
 
 
 def _input(case: Case) -> str:

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,15 +12,18 @@ from stepwatch.analysis import breakdowns, ledger, operators, readers
 from stepwatch.analysis.case import Case
 from stepwatch.analysis.costs import divided, lost_seconds, pace
 from stepwatch.analysis.cpu_costs import measure_cpu
-from stepwatch.analysis.defects import find_defect, missing_kernel_ratio
+from stepwatch.analysis.defects import Defect, find_defect, missing_kernel_ratio
 from stepwatch.analysis.device_costs import measure_device
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import JobFacts, Timers
 from stepwatch.analysis.files import DEFAULT_MAX_BYTES, Progress, Source
+from stepwatch.analysis.intervals import total, union
+from stepwatch.analysis.kernel_classes import STREAMING_CLASSES, kernel_class, misses_tensor_cores
 from stepwatch.analysis.live import judge_costs
 from stepwatch.analysis.occupancy import by_device
 from stepwatch.analysis.pacing import Pacing, find_pacing
-from stepwatch.analysis.results import Analysis, Costs, Verdict
+from stepwatch.analysis.per_device import of_device
+from stepwatch.analysis.results import Analysis, Costs, DeviceVerdict, Kernel, Verdict
 from stepwatch.analysis.steps import measured_micro_batches, step_times
 from stepwatch.analysis.thresholds import FINDING_SHARE
 from stepwatch.analysis.timeline import Timeline, Work
@@ -47,23 +51,20 @@ def analyze_file(
 
 
 def read_file(path: Path, max_bytes: int, report: Progress) -> Timeline:
-    """Raises `TraceError`, also for a format that holds only totals."""
+    """What the verdict rests on. Raises `TraceError`, also for a format that holds only totals."""
     found = readers.read(Source(path, max_bytes, report))
     if not isinstance(found, Timeline):
         raise TraceError("the file holds totals, and no timeline")
-    return found
+    return _judged_part(found, by_device(found.work))
 
 
 def analyze_timeline(timeline: Timeline) -> Analysis:
-    pacing = find_pacing(timeline)
-    devices = by_device(timeline.work)
-    missing = missing_kernel_ratio(timeline, pacing)
-    defect = find_defect(timeline, pacing, missing)
-    costs = None if defect else _measure(timeline, devices, pacing)
-    verdict = _judge(timeline, costs) if costs else no_verdict(defect.note if defect else "")
+    devices, kernels = by_device(timeline.work), kernel_totals(timeline)
+    judged = _judged_part(timeline, devices)
+    pacing, missing, defect, costs, verdict = _examine(judged, devices, kernels)
     notes = [f"The verdict is for the busiest of {len(devices)} devices."] if len(devices) > 1 else []
-    steps, kernels, used = step_times(timeline, pacing), kernel_totals(timeline), usage(timeline, devices)
-    launched, trees = breakdowns.Launched(timeline.work), operators.call_trees(timeline)
+    steps, used = step_times(judged, pacing), usage(timeline, devices)
+    launched, trees = breakdowns.Launched(judged.work), operators.call_trees(timeline)
     analysis = Analysis(
         format=timeline.format,
         steps=steps.count,
@@ -78,7 +79,7 @@ def analyze_timeline(timeline: Timeline) -> Analysis:
         cause=verdict.cause,
         findings=verdict.findings,
         ledger=verdict.ledger,
-        notes=(*verdict.notes, *notes),
+        notes=(*verdict.notes, *notes, *timeline.notes),
         defect=defect.name if defect else None,
         rank=timeline.rank,
         device_name="CPU" if timeline.on_cpu else timeline.device_name,
@@ -86,17 +87,75 @@ def analyze_timeline(timeline: Timeline) -> Analysis:
         step_durations=steps.durations,
         unprofiled_step_seconds=steps.unprofiled_seconds,
         covered_steps=steps.covered,
-        phases=breakdowns.by_phase(timeline, launched),
-        sections=breakdowns.by_section(timeline, launched),
+        phases=breakdowns.by_phase(judged, launched),
+        sections=breakdowns.by_section(judged, launched),
         kernel_classes=breakdowns.by_kernel_class(timeline),
         memory=operators.trace_memory(timeline, trees),
         costs=costs,
+        devices=_device_verdicts(timeline, devices, verdict) if len(devices) > 1 else (),
     )
     if (defect and defect.name != "too_short") or not any(operator.inputs for operator in timeline.operators):
         return analysis
     from stepwatch.analysis.flops import with_flops  # most traces have no shapes
 
     return with_flops(analysis, timeline, trees, pacing)
+
+
+def _judged_part(timeline: Timeline, devices: list[list[Work]]) -> Timeline:
+    """Of several processes, the one that has the busiest device."""
+    return (
+        of_device(timeline, devices[0]) if devices and len(set(timeline.processes.values())) > 1 else timeline
+    )
+
+
+class _Examination(NamedTuple):
+    pacing: Pacing
+    missing_kernel_ratio: float | None
+    defect: Defect | None
+    costs: Costs | None
+    verdict: Verdict
+
+
+def _examine(timeline: Timeline, devices: list[list[Work]], kernels: tuple[Kernel, ...]) -> _Examination:
+    pacing = find_pacing(timeline)
+    missing = missing_kernel_ratio(timeline, pacing)
+    if defect := find_defect(timeline, pacing, missing):
+        return _Examination(pacing, missing, defect, None, no_verdict(defect.note))
+    costs = _with_kernel_names(_measure(timeline, devices, pacing), kernels)
+    return _Examination(pacing, missing, None, costs, _judge(timeline, costs))
+
+
+def _device_verdicts(
+    timeline: Timeline, devices: list[list[Work]], busiest: Verdict
+) -> tuple[DeviceVerdict, ...]:
+    found = []
+    for work in devices:
+        verdict = busiest
+        if work is not devices[0]:
+            own = of_device(timeline, work)
+            verdict = _examine(own, [work], kernel_totals(own)).verdict
+        found.append(
+            DeviceVerdict(
+                device=str(work[0].device),
+                kernel_count=sum(each.kind == "kernel" for each in work),
+                busy_seconds=total(union((each.start, each.end) for each in work)) / 1e9,
+                cause=verdict.cause,
+                findings=verdict.findings,
+                ledger=verdict.ledger,
+            )
+        )
+    return tuple(found)
+
+
+def _with_kernel_names(costs: Costs, kernels: tuple[Kernel, ...]) -> Costs:
+    """So that advice can name the kernel to look at in Nsight Compute."""
+    if costs.mix is None:
+        return costs
+    fp32 = next((kernel.name for kernel in kernels if misses_tensor_cores(kernel.name)), None)
+    streaming = next(
+        (kernel.name for kernel in kernels if kernel_class(kernel.name) in STREAMING_CLASSES), None
+    )
+    return replace(costs, mix=replace(costs.mix, fp32_kernel=fp32, streaming_kernel=streaming))
 
 
 def _measure(timeline: Timeline, devices: list[list[Work]], pacing: Pacing) -> Costs:
@@ -114,7 +173,7 @@ def _judge(timeline: Timeline, costs: Costs) -> Verdict:
     record = timeline.record
     if record and pace(record.baseline):
         return judge_costs(record.baseline, record.counters, record.facts, costs)
-    facts = record.facts if record else JobFacts(device="cpu" if costs.on_cpu else "cuda")
+    facts = record.facts if record else JobFacts("cpu" if costs.on_cpu else "cuda", timeline.device_name)
     case = Case(facts, None, record.counters if record else None, costs)
     return reach_verdict(ledger.as_measured(costs), case, _blind_spots(timeline, costs))
 

@@ -56,6 +56,7 @@ class Source:
         with _errors_explained(), tempfile.TemporaryDirectory(prefix="stepwatch-") as folder:
             path = Path(folder, f"input{suffix}")
             if os.path.isfile(self.path) and not _is_compressed(self.path):
+                _check_size(self.path.stat().st_size, self.max_bytes)
                 path.symlink_to(self.path.absolute())
             else:
                 path.write_bytes(self.read())
@@ -97,11 +98,15 @@ def _read_limited(file: io.BufferedReader, max_bytes: int, on_read: Callable[[fl
     data = bytearray()
     while chunk := stream.read(_CHUNK_BYTES):
         data += chunk
-        if len(data) > max_bytes:
-            raise TraceError(f"larger than the limit of {max_bytes / 1024**2:g} MiB, after decompression")
+        _check_size(len(data), max_bytes)
         if size:
             on_read(min(1.0, file.tell() / size))
     return data
+
+
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise TraceError(f"larger than the limit of {max_bytes / 1024**2:g} MiB, after decompression")
 
 
 def _as_utf8(data: bytearray) -> bytearray:

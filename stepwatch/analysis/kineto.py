@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.files import Source
-from stepwatch.analysis.intervals import Interval, union
+from stepwatch.analysis.intervals import Interval
 from stepwatch.analysis.kernel_classes import kernel_class
 from stepwatch.analysis.kineto_schema import NOT_A_TRACE, Arguments, Event, Export, decode
 from stepwatch.analysis.python_calls import ranges_from_calls, samples_from_calls
@@ -27,6 +27,7 @@ from stepwatch.analysis.timeline import (
     WorkKind,
     outermost_first,
 )
+from stepwatch.analysis.torch_ranges import backward_passes, range_kind
 
 _WORK_CATEGORIES: dict[str, WorkKind] = {
     "kernel": "kernel",
@@ -38,14 +39,6 @@ _WORK_CATEGORIES: dict[str, WorkKind] = {
 _UNREAD_DEVICES = {"mtia_ccp_events": "MTIA"}
 _FIRST_TENSOR_CORE_MAJOR = 7
 _HOST_LINK = re.compile(r"HtoD|DtoH|HtoA|AtoH|HostToDevice|DeviceToHost")
-_BACKWARD_OPERATOR = re.compile(r"autograd::engine::evaluate_function|\w+Backward\d*$|.*::AccumulateGrad$")
-_RANGE_KINDS = re.compile(
-    r"(?P<step>ProfilerStep#)"
-    r"|(?P<input>enumerate\(DataLoader\)|enumerate\(DataPipe\))"
-    r"|(?P<optimizer>Optimizer\.step#)"
-    r"|(?P<collective>gloo:)"
-    r"|(?P<compile>.*\(dynamo_timed\)$)"
-)
 _NO_ARGUMENTS = Arguments()
 
 
@@ -159,20 +152,14 @@ def _read_work(events: _Events, calls: dict[int | None, Call], timeline: Timelin
     )
 
 
-@lru_cache(maxsize=4096)
-def _range_kind(name: str) -> str | None:
-    match = _RANGE_KINDS.match(name)
-    return match.lastgroup if match else None
-
-
 def _read_host(events: _Events, timeline: Timeline) -> None:
     annotations = events.spans("user_annotation")
     # Older exports file annotations among the operators.
     for span in events.spans("cpu_op", "operator"):
-        (annotations if _range_kind(span.name) else timeline.operators).append(span)
+        (annotations if range_kind(span.name) else timeline.operators).append(span)
     timeline.operators.sort(key=outermost_first)
     for span in sorted(annotations, key=outermost_first):
-        span.kind = _range_kind(span.name) or "user"
+        span.kind = range_kind(span.name) or "user"
         (timeline.steps if span.kind == "step" else timeline.ranges).append(span)
 
 
@@ -216,23 +203,5 @@ def _infer_training_thread(events: _Events, timeline: Timeline) -> None:
         own = sorted((call for call in python_calls if call.thread == python_thread), key=outermost_first)
         timeline.samples = samples_from_calls(own)
         timeline.ranges += ranges_from_calls(own, thread or 0)
-    timeline.ranges += _backward_passes(timeline)
+    timeline.ranges += backward_passes(timeline)
     timeline.ranges.sort(key=outermost_first)
-
-
-def _backward_passes(timeline: Timeline) -> list[Span]:
-    """Runs of autograd's operators, with no other operator or optimiser step between them."""
-    names = {name for name in {span.name for span in timeline.operators} if _BACKWARD_OPERATOR.match(name)}
-    pieces = union((span.start, span.end) for span in timeline.operators if span.name in names)
-    thread = timeline.training_thread or 0
-    others = iter([span.start for span in timeline.operators if span.thread == thread])
-    passes: list[Span] = []
-    other = next(others, None)
-    for start, end in pieces:
-        if passes and (other is None or other >= start):
-            passes[-1].end = end
-        else:
-            passes.append(Span(start, end, "backward", thread, "backward"))
-        while other is not None and other < end:
-            other = next(others, None)
-    return passes

@@ -2,8 +2,9 @@
 
 import re
 
-_COMMAND = (
-    "STEPWATCH_HANDOVER=20:1 stepwatch run -- ncu --profile-from-start off --clock-control none "
+COMMAND_START = "STEPWATCH_HANDOVER="
+_COMMAND = COMMAND_START + (
+    "20:1 stepwatch run -- ncu --profile-from-start off --clock-control none "
     "--set roofline {filter}--csv --page raw --log-file kernels.csv COMMAND"
 )
 

@@ -15,10 +15,16 @@ from stepwatch.analysis.timeline import Timeline
 _FILE_READERS: tuple[tuple[str, bytes], ...] = (
     ("kineto", rb"\A\s*\{"),
     ("ncu_rep", rb"\ANVR\0"),
+    ("nsys_sqlite", rb"\ASQLite format 3\0"),
+    ("nsys_rep", rb"\ANVIDIA Tegra Profiler Report"),
+    ("cutlass", rb"(?i)Operation.{0,2000}GFLOPs|Provider:\s+CUTLASS"),
     ("ncu_csv", rb"(?i)\bID\b.{0,200}Kernel.Name|gpu__time_duration|==(PROF|ERROR|WARNING)=="),
+    ("nsys_csv", rb"(?i)(Total.Time|Duration).?\(\S{1,8}\)"),
 )
 # The same for folders that are one recording, with a glob that matches inside them.
 _FOLDER_READERS: tuple[tuple[str, str], ...] = ()
+# For private formats, whose first bytes may change with any release.
+_BY_SUFFIX = {".nsys-rep": "nsys_rep", ".qdrep": "nsys_rep", ".ncu-rep": "ncu_rep"}
 
 _UNKNOWN_FORMAT = "unknown format: it is not a JSON object, nor a report of Nsight or the CUTLASS profiler"
 
@@ -28,7 +34,9 @@ def read(source: Source) -> Timeline | Analysis:
         module = folder_reader(source.path)
     else:
         # A table's header can lie far down, below a program's own output.
-        module = _file_reader(source.head()) or _file_reader(source.peek())
+        module = (
+            _file_reader(source.head()) or _BY_SUFFIX.get(source.path.suffix) or _file_reader(source.peek())
+        )
     if module is None:
         raise TraceError("is a directory" if os.path.isdir(source.path) else _UNKNOWN_FORMAT)
     found: Timeline | Analysis = import_module(f"stepwatch.analysis.{module}").read(source)

@@ -81,6 +81,8 @@ class Timeline(Struct, kw_only=True):
     unread_device: str | None = None  # an accelerator whose events the reader cannot interpret
     rank: int | None = None
     record: WindowRecord | None = None
+    processes: dict[Thread, int] = {}  # by thread, in a format that can hold several
+    notes: tuple[str, ...] = ()  # what the reader has to say of its input
 
     @property
     def on_cpu(self) -> bool:

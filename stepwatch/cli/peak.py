@@ -12,7 +12,10 @@ from typing import Annotated
 
 import typer
 
+from stepwatch.analysis.errors import TraceError
+from stepwatch.analysis.files import DEFAULT_MAX_BYTES, read_text
 from stepwatch.analysis.peaks import Peaks
+from stepwatch.analysis.tables import decoded
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.render import plain, print_json, print_peaks
 from stepwatch.daemon import settings
@@ -20,7 +23,7 @@ from stepwatch.daemon.devices.cpu import CpuDevice
 from stepwatch.daemon.devices.sampler import Sampler
 from stepwatch.daemon.peaks import StoredPeaks, save_peaks
 from stepwatch.daemon.toml_file import SettingsError
-from stepwatch.peak import ARITHMETICS, LINKS
+from stepwatch.peak import ARITHMETICS, LINKS, cutlass_profiler
 from stepwatch.peak.choice import choose, use_of
 from stepwatch.peak.meter import READING_SECONDS
 from stepwatch.readings import Device, Sweep
@@ -38,6 +41,12 @@ def command(
     seconds: Annotated[
         float, typer.Option(min=0.01, max=600, help="The length of each sustained run.")
     ] = 2.0,
+    cutlass: Annotated[
+        bool, typer.Option("--cutlass", help="Run cutlass_profiler instead of torch.")
+    ] = False,
+    from_cutlass: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Import results that it gave on this device.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Measure a device that is in use.")] = False,
     save: Annotated[bool, typer.Option(help="Store the results for the daemon to export.")] = True,
     state_dir: Annotated[Path | None, typer.Option(help="The daemon's state_dir.")] = None,
@@ -45,12 +54,20 @@ def command(
 ) -> None:
     """Measure the FLOP/s and bandwidth that a device really reaches. No device setting is changed."""
     wanted, folder = _wanted(only), _state_dir(state_dir)
+    by_torch = not (cutlass or from_cutlass)
+    if (cutlass and from_cutlass) or (only and not by_torch) or (from_cutlass and device == "all"):
+        raise UserError(
+            "--cutlass, --from-cutlass and --only exclude each other, and a file is of one device"
+        )
     with closing(Sampler(READING_SECONDS)) as sampler:
         sample = CpuDevice().sample if device == "cpu" else sampler.sample
         chosen = _choose(sample, device)
-        if not force:
+        if not (force or from_cutlass):
             _refuse_if_in_use(sample, chosen)
-        results = list(_measure(sample, chosen, wanted, seconds))
+        if by_torch:
+            results = list(_measure(sample, chosen, wanted, seconds))
+        else:
+            results = [_by_cutlass(each, from_cutlass) for each in chosen]
     if as_json:
         print_json({"schema": 1, "devices": results})
     for peaks in results:
@@ -58,8 +75,8 @@ def command(
             print_peaks(peaks)
         if not (peaks.burst or peaks.bandwidth):
             raise UserError(f"nothing could be measured on {peaks.uuid}", status=1)
-        if save:
-            _save(peaks, folder, is_whole=only is None)
+        if save and (by_torch or chosen[0].kind != "cpu"):  # a GPU's results say nothing of this CPU
+            _save(peaks, folder, is_whole=by_torch and only is None)
 
 
 def _wanted(only: str | None) -> Sequence[str]:
@@ -119,12 +136,34 @@ def _measure(
         target = torch.device("cpu") if each.kind == "cpu" else torch.device("cuda", number)
         benchmark = Benchmark(target, partial(_reading, sample, each.uuid), seconds, partial(_show, each))
         yield benchmark.run(each, wanted)
-        if sys.stderr.isatty():
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        _end_progress()
 
 
-def _show(device: Device, stage: str, done: float) -> None:
-    line = plain(f"{done:4.0%} {device.model}: {stage}")
+def _by_cutlass(device: Device, results: Path | None) -> Peaks:
+    if results is None and not cutlass_profiler.is_installed():
+        raise UserError(f"{cutlass_profiler.PROGRAM} is not on the path; --from-cutlass imports its results")
+    try:
+        if results:
+            text = decoded(read_text(results, DEFAULT_MAX_BYTES, lambda done: None))
+        else:
+            text = cutlass_profiler.run_profiler(device, partial(_show, device))
+        peaks = cutlass_profiler.peaks_from(text, device)
+    except TraceError as error:
+        raise UserError(
+            f"{results or cutlass_profiler.PROGRAM}: {error}", status=2 if results else 1
+        ) from None
+    finally:
+        _end_progress()
+    return peaks
+
+
+def _end_progress() -> None:
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _show(device: Device, stage: str, done: float | None = None) -> None:
+    line = plain(f"{device.model}: {stage}" if done is None else f"{done:4.0%} {device.model}: {stage}")
     print(f"\r\x1b[K{line}" if sys.stderr.isatty() else f"{line}\n", end="", file=sys.stderr, flush=True)
 
 

@@ -8,8 +8,18 @@ from collections.abc import Sequence
 
 import msgspec
 
+from stepwatch.analysis.ncu_command import COMMAND_START
 from stepwatch.analysis.peaks import Peaks, Rate
-from stepwatch.analysis.results import Analysis, Change, Comparison, Finding, Flops, Roofline, Row
+from stepwatch.analysis.results import (
+    Analysis,
+    Change,
+    Comparison,
+    DeviceVerdict,
+    Finding,
+    Flops,
+    Roofline,
+    Row,
+)
 from stepwatch.analysis.wording import clipped, count, counted, duration, size
 
 _TOP_ROWS = 8
@@ -37,13 +47,16 @@ def print_json(value: object) -> None:
 
 
 def print_analysis(analysis: Analysis) -> None:
-    headline = _HEADLINES.get(analysis.cause)
+    headline = (
+        _HEADLINES.get(analysis.cause) if analysis.ledger else "this report has no timeline to judge by"
+    )
     _line(f"Verdict: {analysis.cause}" + (f" ({headline})" if headline else ""), bold=True)
     _paragraph(_overview(analysis))
     print_findings(analysis.findings)
     _print_notes(analysis.notes)
     if analysis.ledger and not analysis.defect:
         _print_ledger(analysis.ledger)
+    _print_devices(analysis.devices)
     _print_rows("Phase", analysis.phases)
     _print_rows("Section", analysis.sections)
     _print_rows("Kernel class", analysis.kernel_classes)
@@ -152,6 +165,21 @@ def _print_ledger(ledger: dict[str, float]) -> None:
             _line(f"{name:<14}{share:>7.1%}  {'█' * round(share * _BAR_WIDTH)}".rstrip())
 
 
+def _print_devices(devices: Sequence[DeviceVerdict]) -> None:
+    rows = [
+        (
+            each.device,
+            f"{each.kernel_count:,}",
+            duration(each.busy_seconds),
+            _share(each.ledger.get("useful")),
+            each.cause,
+            _share(each.findings[0].lost_ratio if each.findings else None),
+        )
+        for each in devices
+    ]
+    print_table(("Device", "Kernels", "Busy", "Useful", "Cause", "Lost"), rows)
+
+
 def _print_roofline(roofline: Roofline) -> None:
     shown = roofline.entries[:_TOP_ROWS]
     columns: dict[str, list[str]] = {
@@ -239,8 +267,11 @@ def _print_changes(title: str, changes: Sequence[Change]) -> None:
 
 
 def _paragraph(text: str, indent: str = "") -> None:
-    for line in textwrap.wrap(plain(text), _width(), initial_indent=indent, subsequent_indent=indent):
+    prose, start, command = text.partition(COMMAND_START)
+    for line in textwrap.wrap(plain(prose), _width(), initial_indent=indent, subsequent_indent=indent):
         _line(line)
+    if start:
+        _line(f"{indent}  {start}{command}")  # unbroken, so that it can be pasted
 
 
 def _line(text: str, bold: bool = False) -> None:
