@@ -122,6 +122,16 @@ def test_a_folder_lists_its_traces_and_reports_the_least_useful(node, report, ta
     expect(page.locator(".verdict h2")).to_contain_text("lost to gc")
 
 
+def test_each_of_several_devices_gets_a_row(node, report, tab):
+    def on_two_devices(job):
+        for event in [event for event in job.events if event["cat"] == "kernel"][::3]:
+            event["args"]["device"] = 1
+
+    report("analyze", write_window(node.folder / "two.json", loops.healthy, edit=on_two_devices))
+
+    assert tab.column("Devices", 1) == ["0", "1"]
+
+
 def test_a_comparison_says_what_changed_and_holds_both_reports(node, report, tab):
     before = write_window(node.folder / "before.json", loops.healthy)
     page = report("compare", before, write_window(node.folder / "after.json", loops.busy_python))
