@@ -42,6 +42,13 @@ _KUBERNETES = {
             r"gpu-(?P<minor>\d+)",  # DRA
         ),
     ),
+    "huawei": (
+        r"huawei\.com/(Ascend\d+[A-Z0-9]*(-\d+c[\w.]*)?|npu)",
+        (
+            r"(?:Ascend\w+|npu)-(?P<minor>\d+)",
+            r"Ascend\w+-\d+c[\w.]*-\d+-(?P<minor>\d+)(?:_\d+)?",  # a virtual NPU, and last its chip
+        ),
+    ),
 }
 
 
@@ -63,4 +70,4 @@ def from_mapping_file(name: str, numbering: str) -> DeviceId | None:
     """`0`, `2.1` for an instance, or a UUID. None for any other file."""
     if match := re.fullmatch(r"([0-9]{1,4})(?:\.([0-9]{1,4}))?", name):
         return DeviceId(numbering, str(int(match[1])), match[2] and str(int(match[2])))
-    return DeviceId("uuid", name) if re.fullmatch(r"(?:GPU|MIG)-[0-9a-f-]+", name) else None
+    return DeviceId("uuid", name) if re.fullmatch(r"(?:GPU|MIG)-[0-9a-f-]+|NPU-[0-9A-F-]+", name) else None

@@ -144,6 +144,9 @@ class Daemon:
         async with self._device_turn:
             agents = self._workloads.owners_by_device()
             await asyncio.to_thread(self._sampling.sample_devices, agents, self.settings)
+        self._sampling.sweep = self._workloads.without_profiled_readings(
+            self._sampling.sweep, time.monotonic()
+        )
         self._workloads.advance(self._sampling.sweep.devices, time.monotonic(), self.settings)
         self._publish()
 
@@ -179,4 +182,5 @@ class Daemon:
             hide_lines=self.settings.hide_lines,
             top_kernels=self.settings.top_kernels,
             dcgm_hostname_label=self.settings.dcgm_hostname_label if self.settings.dcgm_metrics else None,
+            npu_exporter_metrics=self.settings.npu_exporter_metrics,
         )

@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 PREFIX = "STEPWATCH_"
 # Variables of the agent, the commands and the tests, which a daemon's environment may hold too.
-_OTHER_VARIABLES = ("config", "name", "disable", "alerts", "handover", "corpus")
+_OTHER_VARIABLES = (
+    *("config", "name", "disable", "alerts", "handover", "corpus"),
+    *("ascend_api", "ascend_data", "ascend_devices", "ascend_level", "ascend_metric"),
+)
 # Kubernetes sets these in every pod of a namespace that has a Service named stepwatch.
 _SERVICE_VARIABLE = re.compile(r".*_(SERVICE_(HOST|PORT\w*)|PORT_\d+_\w+)=.*|.*_PORT=(tcp|udp)://.*")
 
@@ -89,6 +92,7 @@ class Settings:
     dcgm_hostname_label: str = _setting(
         values.choice("Hostname", "hostname"), "Hostname", "How those metrics spell their node's label."
     )
+    npu_exporter_metrics: bool = _setting(values.boolean, "false", "Also serve npu-exporter's chip metrics.")
 
 
 FIELDS = {setting.name: setting for setting in fields(Settings)}

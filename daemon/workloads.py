@@ -7,11 +7,12 @@ from itertools import chain, count
 
 from stepwatch.agent import wire
 from stepwatch.daemon.messages import Hello, clean
+from stepwatch.daemon.npu_jobs import ProfiledNpus, npu_of
 from stepwatch.daemon.owner_processes import allocation_of
 from stepwatch.daemon.settings import Settings
 from stepwatch.daemon.tenants import Peer, Tenant
 from stepwatch.daemon.trainer import Trainer
-from stepwatch.readings import Device
+from stepwatch.readings import Device, Sweep
 
 log = logging.getLogger("stepwatch")
 
@@ -28,6 +29,7 @@ class Workloads:
     def __init__(self, *, pids_match_drivers: bool) -> None:
         self.trainers: list[Trainer] = []
         self._pids_match_drivers = pids_match_drivers
+        self._profiled_npus = ProfiledNpus(pids_match_drivers=pids_match_drivers)
 
     def admit(
         self, hello: Hello, peer: Peer, send: Callable[[wire.Message], None], now: float, settings: Settings
@@ -93,27 +95,35 @@ class Workloads:
                 owners.setdefault(trainer.device.uuid, set()).add(trainer.owner)
         return owners
 
+    def without_profiled_readings(self, sweep: Sweep, now: float) -> Sweep:
+        return Sweep(self._profiled_npus.hide(sweep.devices, self.trainers, now), sweep.sources)
+
     def advance(self, devices: Sequence[Device], now: float, settings: Settings) -> None:
         self.trainers = [
             t for t in self.trainers if t.ended_at is None or now - t.ended_at < settings.keep_ended
         ]
-        placed = [(trainer, _device_of(trainer, devices)) for trainer in self.trainers]
+        placed = [(trainer, _device_of(trainer, self._pid(trainer), devices)) for trainer in self.trainers]
         sharers = Counter(device.uuid for trainer, device in placed if device and trainer.ended_at is None)
         for trainer, device in placed:
             users = max(1, sharers[device.uuid]) if device else 1
             processes = (device.processes if device else None) or ()
-            pid = trainer.peer.pid if self._pids_match_drivers else None
-            own = next((process for process in processes if process.pid == pid), None)
+            own = next((process for process in processes if process.pid == self._pid(trainer)), None)
             # A process that only holds memory there, as other ranks do on the first card, disturbs nothing.
             busy = sum(process is own or process.utilization != 0 for process in processes)
             trainer.observe(device, own, shared=max(users, busy) > 1)
             trainer.advance(now, settings, device_share=1 / users)
 
+    def _pid(self, trainer: Trainer) -> int | None:
+        """As drivers list it."""
+        return trainer.peer.pid if self._pids_match_drivers else None
 
-def _device_of(trainer: Trainer, devices: Sequence[Device]) -> Device | None:
-    """By UUID alone: CUDA, the driver and the device files all number the cards differently."""
+
+def _device_of(trainer: Trainer, pid: int | None, devices: Sequence[Device]) -> Device | None:
+    """A GPU by UUID alone: CUDA, the driver and the device files all number the cards differently."""
     if trainer.report.facts.device == "cpu":
         return next((device for device in devices if device.kind == "cpu"), None)
+    if trainer.report.facts.device == "npu":
+        return npu_of(pid, devices)
     wanted = _bare(trainer.report.device_uuid or "")
     return next((device for device in devices if _bare(device.uuid) == wanted), None)
 

@@ -6,7 +6,7 @@ from stepwatch.readings import Device, Holder, Host
 devices: Group[Device] = Group("Devices", ("uuid",), lambda s: (((d.uuid,), d) for d in s.devices))
 devices.add(
     "device_info",
-    "A device's identity. Its kind is gpu, mig (with its card as parent_uuid) or cpu.",
+    "A device's identity. Its kind is gpu, mig (with its card as parent_uuid), npu or cpu.",
     lambda d: {
         (
             d.kind,
@@ -23,10 +23,11 @@ devices.add(
 devices.field("device_up", "up", "Whether the device answers. One that was seen once stays listed.")
 devices.field("device_utilization_ratio", "utilization", "Share of the interval with any work running.")
 devices.field("device_graphics_active_ratio", "graphics_active", "Share of time the compute engine was busy.")
-devices.field("device_sm_active_ratio", "sm_active", "Share of SMs with work, averaged over time.")
+devices.field("device_sm_active_ratio", "sm_active", "Share of SMs, or AI Cores, with work, over time.")
 devices.field("device_sm_occupancy_ratio", "sm_occupancy", "Resident warps against the most possible.")
-devices.field("device_tensor_active_ratio", "tensor_active", "Activity of the tensor cores.")
+devices.field("device_tensor_active_ratio", "tensor_active", "Activity of the tensor or cube cores.")
 devices.field("device_fp32_active_ratio", "fp32_active", "Activity of the FP32 pipes.")
+devices.field("device_vector_active_ratio", "vector_active", "Activity of an NPU's vector units.")
 devices.field("device_dram_active_ratio", "dram_active", "Memory bandwidth in use against the most possible.")
 devices.add(
     "device_link_bytes_per_second",
@@ -78,6 +79,15 @@ devices.add(
     "device_xid_last_seen_timestamp_seconds",
     "When this XID last occurred.",
     lambda d: {xid.code: xid.last_seen for xid in d.xids or ()},
+    "code",
+)
+devices.field(
+    "device_health_level", "health_level", "An NPU's health: 0 fine, 1 minor, 2 major, 3 critical alarm."
+)
+devices.add(
+    "device_error_code_info",
+    "Each active fault of an NPU, by its hexadecimal code.",
+    lambda d: {f"{code:08X}": 1 for code in d.error_codes or ()},
     "code",
 )
 devices.add(

@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.utils import floatToGoString
 
-from stepwatch.exporters import dcgm
+from stepwatch.exporters import dcgm, npu_exporter
 from stepwatch.exporters.catalogue import GROUPS
 from stepwatch.exporters.metric import Metric
 from stepwatch.model import Snapshot, StepHistogram
@@ -36,6 +36,8 @@ class _Collector:
                     yield family
         if hostname_label := self._snapshot.dcgm_hostname_label:
             yield from dcgm.families(self._snapshot, hostname_label)
+        if self._snapshot.npu_exporter_metrics:
+            yield from npu_exporter.families(self._snapshot)
 
 
 def _add_samples(family: Family, metric: Metric, identity: tuple[str, ...], reading: Any) -> None:

@@ -112,3 +112,4 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     hide_lines: bool = False
     top_kernels: int = 0
     dcgm_hostname_label: str | None = None  # set when dcgm-exporter's metrics are served too
+    npu_exporter_metrics: bool = False

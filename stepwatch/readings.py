@@ -22,7 +22,7 @@ class Device(Struct, frozen=True):
     """
 
     uuid: str
-    kind: str  # "gpu", "mig" or "cpu"
+    kind: str  # "gpu", "mig", "npu" or "cpu"
     vendor: str
     model: str
     index: int
@@ -30,7 +30,7 @@ class Device(Struct, frozen=True):
     parent_uuid: str | None = None
     pci_bus_id: str | None = None
     driver_version: str | None = None
-    minor: int | None = None  # the N of /dev/nvidiaN, which need not be the index
+    minor: int | None = None  # the N of /dev/nvidiaN or /dev/davinciN, which need not be the index
     gpu_instance_id: int | None = None  # of a MIG instance
 
     # Means since the previous reading.
@@ -40,6 +40,7 @@ class Device(Struct, frozen=True):
     sm_occupancy: float | None = None
     tensor_active: float | None = None
     fp32_active: float | None = None
+    vector_active: float | None = None  # of an NPU, whose AI Cores count as SMs and cubes as tensor cores
     dram_active: float | None = None
     pcie_rx_bytes_per_second: float | None = None
     pcie_tx_bytes_per_second: float | None = None
@@ -51,12 +52,14 @@ class Device(Struct, frozen=True):
     encoder_utilization: float | None = None
     decoder_utilization: float | None = None
 
+    memory_type: str | None = None  # of an NPU: "hbm" or "ddr"
     memory_used_bytes: int | None = None
     memory_reserved_bytes: int | None = None  # the driver's own, which is not part of the used
     memory_total_bytes: int | None = None
     power_watts: float | None = None
     power_limit_watts: float | None = None
     energy_joules: float | None = None
+    voltage_volts: float | None = None
     temperature_celsius: float | None = None
     memory_temperature_celsius: float | None = None
     sm_clock_hertz: float | None = None
@@ -74,6 +77,8 @@ class Device(Struct, frozen=True):
     pcie_replays: int | None = None
     vgpu_licensed: bool | None = None
     xids: tuple[Xid, ...] | None = None
+    health_level: int | None = None  # of an NPU: 0 is fine, then a minor, a major and a critical alarm
+    error_codes: tuple[int, ...] | None = None  # of an NPU's active faults
 
     processes: tuple[DeviceProcess, ...] | None = None
     # Names of the fields above that this device cannot give, and "process_memory", "process_utilization".
@@ -112,7 +117,7 @@ class Holder(Struct, frozen=True, kw_only=True):
 class Source(Struct, frozen=True):
     """The health of one source of readings."""
 
-    name: str  # "nvml", "cpu", "host", "kubelet", "slurm"
+    name: str  # "nvml", "dcmi", "cpu", "host", "kubelet", "slurm"
     up: bool
     reason: str = ""  # a short fixed word while it is down: "timeout", "version_mismatch", ...
     remedy: str = ""  # what the operator can do about it

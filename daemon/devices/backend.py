@@ -4,10 +4,13 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from stepwatch.daemon.devices import ascend_driver
 from stepwatch.readings import Device
 
 # Source name -> the module whose `connect(interval) -> Backend` opens that driver. Only a child imports it.
-BACKENDS = {"nvml": "stepwatch.daemon.devices.nvidia"}
+BACKENDS = {"nvml": "stepwatch.daemon.devices.nvidia", "dcmi": "stepwatch.daemon.devices.ascend"}
+# Where a look at the disk tells that a driver is not there, no child is started to find that out.
+IS_INSTALLED = {"dcmi": ascend_driver.is_installed}
 # The bytes that the daemon sends to a driver's process.
 READ, RELEASE = b"?", b"."
 

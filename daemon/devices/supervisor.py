@@ -2,7 +2,7 @@
 
 import time
 
-from stepwatch.daemon.devices.backend import Failure, Fault, Message, Reading, Ready
+from stepwatch.daemon.devices.backend import IS_INSTALLED, Failure, Fault, Message, Reading, Ready
 from stepwatch.daemon.devices.driver_process import DriverProcess
 from stepwatch.daemon.devices.inventory import Inventory
 from stepwatch.readings import Device, Source, Sweep
@@ -16,6 +16,7 @@ _MEMORY_LIMIT_BYTES = 1 << 30
 _RELEASE_SECONDS = 10.0
 
 _STARTING = Failure("starting", "Wait for the driver to start.")
+_NOT_INSTALLED = Failure("no_library", "The driver has been removed. Install it again.", absent=True)
 _PAUSED = Failure("paused", "Wait for the pause to end, or run `stepwatch pause --resume`.")
 _TIMEOUT = Failure(
     "timeout", "The driver does not answer. Look at `dmesg`; a device reset or a reboot may be needed."
@@ -47,6 +48,9 @@ class Supervisor:
         if self._killed and self._killed.has_exited():
             self._killed = None
         if self._child or self._killed or time.monotonic() < self._retry_at:
+            return
+        if self._name in IS_INSTALLED and not IS_INSTALLED[self._name]():
+            self._fail(_NOT_INSTALLED)
             return
         try:
             self._child = DriverProcess(self._name, self._interval)

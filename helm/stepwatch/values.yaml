@@ -24,6 +24,12 @@ resources:
 runtimeClassName: ""
 # Lets the daemon read MIG instances. NVIDIA's runtime asks for CAP_SYS_ADMIN in return.
 mig: false
+# For nodes with Huawei Ascend NPUs. The daemon's container is then privileged, because the driver shows
+# any other container only its own chips and processes.
+ascend:
+  enabled: false
+  driverPath: /usr/local/Ascend/driver
+  dcmiPath: /usr/local/dcmi
 # Without it the daemon cannot tell whose a process is, and workloads get the owner "unknown".
 hostPID: true
 # Root, because it owns the kubelet's socket and the host's folders.

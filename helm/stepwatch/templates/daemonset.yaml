@@ -47,6 +47,10 @@ spec:
             {{- if .Values.mig }}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
             {{- end }}
+            {{- if .Values.ascend.enabled }}
+            - name: LD_LIBRARY_PATH
+              value: /usr/local/dcmi:/usr/local/Ascend/driver/lib64/driver:/usr/local/Ascend/driver/lib64/common
+            {{- end }}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: STEPWATCH_LISTEN, value: ":{{ .Values.port }}"}
             - {name: STEPWATCH_SOCKET, value: /run/stepwatch/stepwatch.sock}
@@ -88,6 +92,9 @@ spec:
           {{- $added := dig "capabilities" "add" list $context | concat (list "SYS_ADMIN") | uniq }}
           {{- $context = mergeOverwrite $context (dict "allowPrivilegeEscalation" true "capabilities" (dict "add" $added)) }}
           {{- end }}
+          {{- if .Values.ascend.enabled }}
+          {{- $context = mergeOverwrite (omit $context "capabilities") (dict "privileged" true "allowPrivilegeEscalation" true) }}
+          {{- end }}
           securityContext: {{ toJson $context }}
           volumeMounts:
             - {name: jobs, mountPath: /run/stepwatch}
@@ -102,6 +109,10 @@ spec:
             {{- if $paths.containerLogs }}
             # Only links, whose names give each container's pod. The logs that they point to are not mounted.
             - {name: container-logs, mountPath: /host/container-logs, readOnly: true}
+            {{- end }}
+            {{- if .Values.ascend.enabled }}
+            - {name: ascend-driver, mountPath: /usr/local/Ascend/driver, readOnly: true}
+            - {name: ascend-dcmi, mountPath: /usr/local/dcmi, readOnly: true}
             {{- end }}
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
@@ -120,6 +131,10 @@ spec:
         {{- end }}
         {{- with $paths.containerLogs }}
         - {name: container-logs, hostPath: {path: {{ quote . }}}}
+        {{- end }}
+        {{- if .Values.ascend.enabled }}
+        - {name: ascend-driver, hostPath: {path: {{ quote .Values.ascend.driverPath }}, type: Directory}}
+        - {name: ascend-dcmi, hostPath: {path: {{ quote .Values.ascend.dcmiPath }}}}
         {{- end }}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
