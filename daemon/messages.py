@@ -9,7 +9,8 @@ from stepwatch.agent import wire
 from stepwatch.analysis.evidence import JobFacts, Site, Timers
 from stepwatch.model import Allocator
 
-Count = Annotated[int, Meta(ge=0, le=2**62)]
+_LARGEST = 2**62
+Count = Annotated[int, Meta(ge=0, le=_LARGEST)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Word = Annotated[str, Meta(pattern=r"^[a-z_]{1,32}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{1,16}\Z")]
@@ -48,12 +49,20 @@ class Report(Struct, frozen=True, tag="report"):
     moving: bool = False
     leaving: bool = False
     stack: Annotated[tuple[Site, ...], Meta(max_length=64)] = ()
-    peer_group: Digest | None = None
     obstacle: Word | None = None
     handover: bool = False
     window_open: bool = False
     always_on_seconds: Seconds = 0.0
     window_seconds: Seconds = 0.0
+
+    def __post_init__(self) -> None:
+        """The records that other parts own carry no bounds, so their numbers are checked here."""
+        timers = [getattr(self.timed, kind) for kind in wire.TIMERS]
+        records = [self.timed, self.facts, self.allocator, *timers, *(timer.site for timer in timers)]
+        for record in filter(None, records):
+            for value in msgspec.structs.astuple(record):
+                if isinstance(value, int | float) and not 0 <= value <= _LARGEST:
+                    raise ValueError("a number out of range")
 
 
 class WindowClosed(Struct, frozen=True, tag="window"):

@@ -317,7 +317,7 @@ class Trainer:
             alerts=self.hello.alerts,
             answering=self.ended_at is not None or self._progress.answering(now),
             stack=report.stack if self.state in ("stalled", "hung") else (),
-            peer_group=report.peer_group,
+            peer_group=report.facts.peer_group and clean(report.facts.peer_group, 16),
             collective_wait_ratio=self._collective_wait(),
             verdict=self._verdict,
             ledger_seconds=dict(self._ledger_seconds),

@@ -10,7 +10,7 @@ _WORKLOAD_FIELDS = (
     *("name", "owner", "rank", "world_size", "pid", "state", "device_uuid"),
     *("steps", "micro_batches", "samples", "step_seconds", "micro_batches_per_second", "samples_per_second"),
     *("throughput_ratio", "timer_seconds", "allocator", "memory", "usage"),
-    *("windows", "windows_off", "overhead_seconds"),
+    *("windows", "windows_off", "overhead_seconds", "answering", "stack"),
 )
 
 

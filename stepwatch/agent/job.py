@@ -80,13 +80,14 @@ class Job:
             "rank": rank,
             "world_size": world_size,
             "tf32": None if self.cuda_device is None else _uses_tf32(torch),
+            "peer_group": self._peer_group,
             "compiled": self.compiled,
             "cuda_graphs": self.cuda_graphs,
             **self._training_loader,
         }
 
     def report(self) -> Message:
-        return {"facts": self.facts(), "device_uuid": self._device_uuid, "peer_group": self._peer_group}
+        return {"facts": self.facts(), "device_uuid": self._device_uuid}
 
     def allocator(self) -> Message | None:
         if self.cuda_device is None:

@@ -166,6 +166,7 @@ def _measure(timeline: Timeline, devices: list[list[Work]], pacing: Pacing) -> C
         divided(totals, measured_micro_batches(timeline, pacing, totals)),
         has_steps=bool(timeline.steps),
         baseline=timeline.record.baseline if timeline.record else Timers(),
+        peer_group=timeline.record.facts.peer_group if timeline.record else None,
     )
 
 

@@ -13,25 +13,29 @@ from stepwatch.analysis.timeline import TIMED_CAUSES, Timeline
 
 
 def measure_cpu(timeline: Timeline, pacing: Pacing) -> Costs:
-    blame = Blame(timeline.samples)
-    spans: dict[str, Intervals] = {}
-    rest = [pacing.span]
-    # Operators that load or save data are no useful work, so these ranges are taken out first.
-    for cause in TIMED_CAUSES:
-        spans[cause], rest = split(rest, timeline.time_in(cause))
-    compute, gaps = split(rest, operator_time(timeline))
-    spans["communication"], gaps = split(gaps, _collectives(timeline, gaps))
-    long_gaps = [gap for gap in gaps if gap[1] - gap[0] >= thresholds.HOST_CODE_NS]
-    spans["host_code"] = _without_stalls(long_gaps, timeline, pacing)
-    spans["launch"] = subtract(gaps, long_gaps)
+    blame, spans = Blame(timeline.samples), cpu_parts(timeline, pacing)
+    seconds = max(1, sum(map(total, spans.values()))) / 1e9
+    compute = spans.pop("useful")
     lost = {
         cause: Cost(total(found) / 1e9, len(found), blame.during(found))
         for cause, found in spans.items()
         if found
     }
-    stalled = total(long_gaps) - total(spans["host_code"])
-    seconds = max(1, total([pacing.span]) - stalled) / 1e9
     return Costs(on_cpu=True, seconds=seconds, compute_seconds=total(compute) / 1e9, lost=lost)
+
+
+def cpu_parts(timeline: Timeline, pacing: Pacing) -> dict[str, Intervals]:
+    """The stretches of each part of the ledger. What is put down to a busy machine is in none."""
+    spans, rest = {}, [pacing.span]
+    # Operators that load or save data are no useful work, so these ranges are taken out first.
+    for cause in TIMED_CAUSES:
+        spans[cause], rest = split(rest, timeline.time_in(cause))
+    spans["useful"], gaps = split(rest, operator_time(timeline))
+    spans["communication"], gaps = split(gaps, _collectives(timeline, gaps))
+    long_gaps = [gap for gap in gaps if gap[1] - gap[0] >= thresholds.HOST_CODE_NS]
+    spans["host_code"] = _without_stalls(long_gaps, timeline, pacing)
+    spans["launch"] = subtract(gaps, long_gaps)
+    return spans
 
 
 def operator_time(timeline: Timeline) -> Intervals:

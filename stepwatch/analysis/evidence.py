@@ -51,6 +51,7 @@ class JobFacts(Struct, frozen=True):
     compiled: bool = False
     cuda_graphs: bool = False
     idle_cores: float | None = None
+    peer_group: str | None = None  # the same for ranks of one run that hold the same parameters
 
 
 class DeviceCounters(Struct, frozen=True):

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from stepwatch.analysis import thresholds
-from stepwatch.analysis.cpu_costs import _collectives, _without_stalls, operator_time
+from stepwatch.analysis.cpu_costs import cpu_parts
 from stepwatch.analysis.idle import explain_idle, feeding_calls
 from stepwatch.analysis.intervals import Interval, Intervals, split, subtract
 from stepwatch.analysis.occupancy import by_device, find_occupancy
@@ -73,7 +72,11 @@ def draw(timeline: Timeline, *, with_causes: bool) -> Picture | None:
 
 
 def _causes(timeline: Timeline, devices: list[list[Work]], pacing: Pacing) -> Iterator[_Event]:
-    parts = _cpu_parts(timeline, pacing) if timeline.on_cpu else _device_parts(timeline, devices[0], pacing)
+    parts = (
+        cpu_parts(timeline, pacing).items()
+        if timeline.on_cpu
+        else _device_parts(timeline, devices[0], pacing)
+    )
     return (_Event(start, end, name, name) for name, spans in parts for start, end in spans)
 
 
@@ -112,19 +115,6 @@ def _place_sync_loss(loss: SyncLoss, short_gaps: Intervals) -> Intervals:
         placed.append((start, min(end, start + left)))
         left -= end - start
     return sorted(placed)
-
-
-def _cpu_parts(timeline: Timeline, pacing: Pacing) -> list[tuple[str, Intervals]]:
-    """The stretches whose totals `measure_cpu` gives. What it puts down to a busy machine stays blank."""
-    parts, rest = {}, [pacing.span]
-    for cause in TIMED_CAUSES:
-        parts[cause], rest = split(rest, timeline.time_in(cause))
-    parts["useful"], gaps = split(rest, operator_time(timeline))
-    parts["communication"], gaps = split(gaps, _collectives(timeline, gaps))
-    long_gaps = [gap for gap in gaps if gap[1] - gap[0] >= thresholds.HOST_CODE_NS]
-    parts["host_code"] = _without_stalls(long_gaps, timeline, pacing)
-    parts["launch"] = subtract(gaps, long_gaps)
-    return list(parts.items())
 
 
 def _device_rows(devices: list[list[Work]]) -> Iterator[tuple[str, Iterable[_Event]]]:

@@ -109,6 +109,7 @@ class Costs(Struct, frozen=True, kw_only=True):
     uses_graphs: bool = False
     has_steps: bool = True  # if not, these figures cover the whole trace
     baseline: Timers = Timers()
+    peer_group: str | None = None
 
 
 # Where roofs come from: `stepwatch peak`, the maker's figures, or Nsight Compute's counters and clocks.

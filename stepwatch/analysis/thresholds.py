@@ -29,7 +29,7 @@ STREAMING_KERNEL_NS = 15_000  # shorter kernels are bound by latency, not by ban
 ALMOST_NO_MATRIX_SHARE = 0.05  # of compute time
 LITTLE_MATRIX_SHARE = 0.25  # of compute time
 STREAMING_SHARE = 0.7  # of compute time
-DRAM_SATURATED = 0.7  # this and the next four are activity while kernels run
+DRAM_SATURATED = 0.6  # this and the next four are activity while kernels run
 DRAM_QUIET = 0.3
 FP32_BUSY = 0.4
 TENSOR_QUIET = 0.08
@@ -67,3 +67,7 @@ GROWTH_SMALLEST_SHARE = 0.005  # of the memory in use
 SIGNIFICANT_ERRORS = 2.0  # standard errors
 SMALLEST_CHANGE = 0.02
 SMALLEST_KERNEL_CHANGE = 0.005
+
+# Stragglers.
+STRAGGLER_LEAD = 0.15  # its peers wait this much more of the step than it does
+SAME_WORK_FACTOR = 1.1  # ranks with other matrix kernels count as peers while their times are this close

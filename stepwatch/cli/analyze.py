@@ -15,6 +15,7 @@ from stepwatch.analysis.files import DEFAULT_MAX_BYTES
 from stepwatch.analysis.picture import draw
 from stepwatch.analysis.readers import folder_reader
 from stepwatch.analysis.results import Analysis
+from stepwatch.analysis.stragglers import blame_stragglers, describe_straggler, find_stragglers
 from stepwatch.analysis.wording import clipped
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.render import optional_duration, plain, print_analysis, print_json, print_table
@@ -34,15 +35,19 @@ def command(
     html: HtmlFile = None,
     max_mib: MaxMib = DEFAULT_MAX_MIB,
 ) -> None:
-    """Say where a torch.profiler trace loses time, and why."""
+    """Say where a trace loses time, and why."""
     analyses = [analysis for path in paths for analysis in _analyze_all(path, max_mib)]
+    stragglers = find_stragglers(analyses)
+    analyses = [blame_stragglers(analysis, stragglers) for analysis in analyses]
     if html is not None:
         _write_html(html, analyses, max_mib)
     if len(paths) == 1 and not _holds_ranks(paths[0]):
         (print_json if as_json else print_analysis)(analyses[0])
     elif as_json:
-        print_json({"schema": 1, "analyses": analyses})
+        print_json({"schema": 1, "analyses": analyses, "stragglers": stragglers})
     else:
+        for straggler in stragglers:
+            print(f"{plain(describe_straggler(straggler))}\n")
         _print_overview(analyses)
 
 

@@ -22,7 +22,7 @@ FIXES = {
     "transformer precision": "transformer healthy",
     "resnet gc": "resnet healthy",
 }
-STEADY_SECONDS = 4
+STEADY_SECONDS = 3
 pytestmark = pytest.mark.timeout(900)
 
 
@@ -34,7 +34,7 @@ def verdicts():
             sample_interval="200ms", window_interval="2s", overhead_budget=None, verdict_span="3s"
         )
         os.mkfifo(node.folder / "loops")
-        job = node.train(JOB, "loops")
+        job = node.train(JOB, "loops", env={"PYTORCH_NVML_BASED_CUDA_CHECK": 1})  # safe to fork
         with (node.folder / "loops").open("w") as loops:
             for loop in dict.fromkeys([*PLANTED, *HEALTHY, *FIXES.values()]):
                 print(loop, file=loops, flush=True)
@@ -56,7 +56,8 @@ def settled_verdict(daemon, job, name):
         )
         return steady and workload["windows"] and workload
 
-    steps = job.wait_for(ready, name)["steps"]
+    # Three steps later, the verdict has taken the window in.
+    steps = job.wait_for(ready, name)["steps"] + 3
     return job.wait_for(lambda: (workload := ready()) and workload["steps"] > steps and workload, name)
 
 

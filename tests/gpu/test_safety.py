@@ -15,6 +15,7 @@ def test_losses_are_bit_identical(node):
     assert_same_losses(node)
 
 
+@pytest.mark.timeout(400)
 def test_a_launch_bound_loop_gets_its_speed_back():
     command = [sys.executable, ROOT / "benchmarks" / "leftover.py", "--json"]
     slowdown = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
@@ -117,17 +118,17 @@ def test_five_hundred_windows_beside_a_pinned_loader_and_nccl(node):
             parallel(fetched).mean().backward()
             optimizer.step()
         gc.disable()
-        kernels = []
+        kernels, megabytes = [], []
         for number in range(500):
             with torch.profiler.record_function("epoch"):
                 open_window(step, operators=number % 4 == 0)
             kernels.append(count(result(step)[2], "kernel"))
-            if number == 20:
-                filled = psutil.Process().memory_info().rss
-        grown = psutil.Process().memory_info().rss - filled
-        open("figures", "w").write(f"kernels {min(kernels)} to {max(kernels)}, grew {grown / 1e6:.1f} MB")
+            if number % 20 == 0:
+                megabytes.append(round(psutil.Process().memory_info().rss / 1e6))
+        grown = megabytes[-1] - megabytes[1]
+        open("figures", "w").write(f"kernels {min(kernels)} to {max(kernels)}; MB every 20 windows: {megabytes}")
         assert 0 < min(kernels) == max(kernels), kernels
-        assert grown < 50e6, grown
+        assert grown < 50, megabytes
         dist.destroy_process_group()
         """,
     )

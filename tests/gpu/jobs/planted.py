@@ -11,7 +11,7 @@ import torch._dynamo
 import torchvision
 from torch import nn
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE = "cuda"
 
 
 class Block(nn.Module):
@@ -59,7 +59,7 @@ def score_on_the_host():
 
 
 def train(family, trouble):
-    model, batch = build(family, tiny=trouble == "launch" or DEVICE == "cpu")
+    model, batch = build(family, tiny=trouble == "launch")
     if trouble == "compiled":
         for block in model:
             block.compile()
@@ -67,9 +67,9 @@ def train(family, trouble):
     delay = {"input": 0.15, "input_fixed": 0.15, "hidden_loader": 0.02}.get(trouble, 0)
     loader = torch.utils.data.DataLoader(Delays(delay), num_workers=8 * (trouble == "input_fixed"))
     if trouble.startswith("transfer"):
-        features = torch.ones(128 << 20, pin_memory=trouble == "transfer_fixed" and DEVICE == "cuda")
+        features = torch.ones(128 << 20, pin_memory=trouble == "transfer_fixed")
     if trouble == "memory_bound":
-        table = torch.ones(1 << (29 if DEVICE == "cuda" else 20), device=DEVICE)
+        table = torch.ones(1 << 29, device=DEVICE)
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
     schedule = torch.compile(lambda x, name: x.sin().cos() * len(name), backend="aot_eager", dynamic=False)
 
