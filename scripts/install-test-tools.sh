@@ -6,7 +6,7 @@ PATH="$PATH:$PWD/.tools/bin"
 
 # program:Debian package
 DEBIAN="gcc:gcc git:git prometheus:prometheus prometheus-alertmanager:prometheus-alertmanager
-    chromium:chromium g++:g++ systemd-analyze:systemd ip:iproute2 openssl:openssl"
+    chromium:chromium faketime:faketime g++:g++ systemd-analyze:systemd ip:iproute2 openssl:openssl"
 # program:conda-forge package
 CONDA="helm:kubernetes-helm kube-apiserver:kubernetes-server kubectl:kubernetes-client etcd:etcd"
 

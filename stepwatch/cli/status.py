@@ -1,5 +1,7 @@
 """`stepwatch status`."""
 
+from collections import defaultdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -31,6 +33,7 @@ def print_status(status: dict[str, Any]) -> None:
     print_table(header, [_workload_row(workload) for workload in status["workloads"]])
     if not status["workloads"]:
         print(f"\n{NO_WORKLOADS}")
+    _print_standstills(status["workloads"])
     shown = set()
     for workload in status["workloads"]:
         # Ranks of one job mostly share a verdict.
@@ -39,6 +42,21 @@ def print_status(status: dict[str, Any]) -> None:
             shown.add(verdict)
             print(f"\n== {plain(workload['name'])}, rank {workload['rank']}")
             print_findings(msgspec.convert(workload["findings"], list[Finding]))
+
+
+def _print_standstills(workloads: list[dict[str, Any]]) -> None:
+    """Ranks that stand at one line share a row, so that the one that differs stands out."""
+    places: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for workload in workloads:
+        if not workload["answering"]:
+            places[workload["name"], "no longer answers"].append(str(workload["rank"]))
+        elif workload["stack"]:
+            calls = ", from ".join(f"{Path(site['file']).name}:{site['line']}" for site in workload["stack"][:4])
+            places[workload["name"], f"stands at {calls}"].append(str(workload["rank"]))
+    if places:
+        print()
+    for (name, place), ranks in places.items():
+        print(plain(f"{name}, rank {', '.join(ranks)}: {place}"))
 
 
 def outages(status: dict[str, Any]) -> list[str]:

@@ -13,6 +13,7 @@ import textwrap
 import urllib.request
 from pathlib import Path
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from stepwatch.agent import wire
@@ -75,7 +76,12 @@ class Process:
 
     def kill(self):
         if self.popen.poll() is None:
+            # torchrun's workers leave the group.
+            descendants = psutil.Process(self.pid).children(recursive=True)
             os.killpg(self.pid, signal.SIGKILL)
+            for process in descendants:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
         self.popen.wait()
 
 
