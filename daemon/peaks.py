@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from stepwatch.analysis.peaks import Peaks
+from stepwatch.analysis.peaks import Peaks, device_roofs
+from stepwatch.analysis.results import Roofs
 
 log = logging.getLogger("stepwatch")
 
@@ -52,6 +53,15 @@ class StoredPeaks:
             each: self._known[each] if each in self._known else _read(each[0]) for each in versions
         }
         return {peaks.uuid: peaks for peaks in self._known.values() if peaks}
+
+    def roofs_of(self, device_name: str | None) -> Roofs | None:
+        """For a trace, which names only a model: the latest measurement of that model, if there is one."""
+        alike = [
+            peaks
+            for peaks in self.by_uuid().values()
+            if device_name == ("CPU" if peaks.uuid.startswith("CPU-") else peaks.device_name)
+        ]
+        return device_roofs(None, max(alike, key=lambda peaks: peaks.measured_at, default=None))
 
 
 def _read(path: Path) -> Peaks | None:

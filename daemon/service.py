@@ -18,6 +18,7 @@ from stepwatch.daemon.clients import Clients
 from stepwatch.daemon.intake import Intake
 from stepwatch.daemon.listener import bind_socket
 from stepwatch.daemon.owners import agent_coverage, in_host_pid_namespace
+from stepwatch.daemon.peaks import StoredPeaks
 from stepwatch.daemon.sampling import Sampling
 from stepwatch.daemon.schedule import Schedule
 from stepwatch.daemon.settings import FIELDS, Settings
@@ -41,6 +42,8 @@ class Daemon:
         self._started_at = time.time()
         self._errors = Counter({"analyser": 0, "store": 0, "scheduler": 0})
         self._workloads = Workloads(pids_match_drivers=in_host_pid_namespace())
+        self._stored_peaks = StoredPeaks(self.settings.state_dir)
+        self._peaks = self._stored_peaks.by_uuid()
         self._systemd = notify.Notifier()
         self._device_turn = asyncio.Lock()
 
@@ -151,6 +154,7 @@ class Daemon:
         self._publish()
 
     async def _sample_host(self) -> None:
+        self._peaks = await asyncio.to_thread(self._stored_peaks.by_uuid)
         running = [trainer for trainer in self._workloads.trainers if trainer.ended_at is None]
         await asyncio.to_thread(self._sampling.sample_host, [t.peer.pid for t in running if t.peer.pid])
         for trainer in running:
@@ -179,6 +183,7 @@ class Daemon:
             holders=sampling.holders,
             host=sampling.host and replace(sampling.host, agent_coverage=coverage),
             workloads=tuple(trainer.snapshot(now) for trainer in self._workloads.trainers),
+            peaks=self._peaks,
             hide_lines=self.settings.hide_lines,
             top_kernels=self.settings.top_kernels,
             dcgm_hostname_label=self.settings.dcgm_hostname_label if self.settings.dcgm_metrics else None,

@@ -4,6 +4,7 @@ from stepwatch.dashboards.board import Board, Variable
 from stepwatch.dashboards.panels import Column, graph, stat, table
 
 _DEVICES = "owner_cause:stepwatch_devices:sum"
+_SUSTAINED = "device:stepwatch_sustained_flops:fp16"
 _WASTED = ', part="wasted"'
 _NO_PRICES = "no prices set"
 
@@ -115,6 +116,20 @@ _NOW = (
         ("model",),
         [Column("Devices", "sum by (model) (fleet:stepwatch_devices:count)")],
         width=6,
+    ),
+    table(
+        "Weakest cards",
+        "Sustained fp16 products against the median of the same model. It needs stepwatch peak.",
+        ("model", "instance", "uuid"),
+        [
+            Column(
+                "Slower by",
+                f"topk(20, 1 - {_SUSTAINED}"
+                f" / on (model) group_left () quantile by (model) (0.5, {_SUSTAINED}))",
+                "percentunit",
+            )
+        ],
+        width=24,
     ),
 )
 

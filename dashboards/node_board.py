@@ -58,6 +58,35 @@ _ACTIVITY = (
     ),
 )
 
+_LIMITS = (
+    _by_device(
+        "Estimated MFU",
+        "An estimate from tensor activity and clock, with no help from the job. Hopper and newer.",
+        "percentunit",
+        "max by ($DEVICE) (stepwatch_device_estimated_mfu_ratio{@})",
+    ),
+    table(
+        "Peak FLOP/s",
+        "From the data sheet until stepwatch peak has measured the device.",
+        ("uuid", "arithmetic", "source"),
+        [
+            Column(
+                "Peak",
+                "max by (uuid, arithmetic, source) (stepwatch_device_peak_flops_per_second{@})",
+                "flops",
+            )
+        ],
+        width=8,
+    ),
+    table(
+        "Peak bandwidth",
+        "From the data sheet until stepwatch peak has measured the device.",
+        ("uuid", "link", "source"),
+        [Column("Peak", "max by (uuid, link, source) (stepwatch_device_peak_bytes_per_second{@})", "Bps")],
+        width=8,
+    ),
+)
+
 _CONDITION = (
     _by_device("Power", "Drawn by the whole card.", "watt", "stepwatch_device_power_watts{@}"),
     _by_device("Temperature", "Of the chip.", "celsius", "stepwatch_device_temperature_celsius{@}"),
@@ -118,5 +147,11 @@ BOARD = Board(
     description="One node's devices and host.",
     since="3h",
     variables=[Variable("instance", "stepwatch_build_info")],
-    rows={"Devices": _INVENTORY, "Activity": _ACTIVITY, "Power and faults": _CONDITION, "Host": _HOST},
+    rows={
+        "Devices": _INVENTORY,
+        "Activity": _ACTIVITY,
+        "Limits": _LIMITS,
+        "Power and faults": _CONDITION,
+        "Host": _HOST,
+    },
 )

@@ -42,6 +42,13 @@ _DEVICES = (
         """,
     ),
     Record(
+        "device:stepwatch_sustained_flops:fp16",
+        """
+        max by ($DEVICE) (stepwatch_device_sustained_flops_per_second{arithmetic="fp16"})
+        * on ($DEVICE) group_left (model) topk by ($DEVICE) (1, stepwatch_device_info{kind="gpu"})
+        """,
+    ),
+    Record(
         "fleet:stepwatch_devices:count",
         """
         count by (kind, model) (

@@ -140,6 +140,50 @@ _KERNELS = (
     ),
 )
 
+_LIMIT = (
+    graph(
+        "MFU",
+        "Counted from shapes in windows, and estimated from tensor activity between them.",
+        "percentunit",
+        {
+            "counted, {{source}} peak": "avg by (source) (stepwatch_window_mfu_ratio{@})",
+            "estimated": _on_its_devices("stepwatch_device_estimated_mfu_ratio"),
+        },
+    ),
+    graph(
+        "FLOP/s",
+        "Matrix, convolution and attention work of one device.",
+        "flops",
+        {
+            "counted": "avg(stepwatch_window_flops_per_second{@})",
+            "estimated": _on_its_devices("stepwatch_device_estimated_flops_per_second"),
+        },
+    ),
+    graph(
+        "Distance to the roof",
+        "How near operators come to the roof that bounds them. With much uncounted time there is no MFU.",
+        "percentunit",
+        {
+            "{{bound}}-bound": "avg by (bound) (stepwatch_window_roof_ratio{@})",
+            "uncounted time": "avg(stepwatch_window_uncounted_ratio{@})",
+        },
+    ),
+    table(
+        "Roofline",
+        "The longest operators, with bytes derived from shapes. Empty unless top_kernels is set.",
+        ("operator", "bound"),
+        [
+            Column(title, f"avg by (operator, bound) (stepwatch_window_operator_{name}{{@}})", unit)
+            for title, name, unit in (
+                ("Of its roof", "roof_ratio", "percentunit"),
+                ("Rate", "flops_per_second", "flops"),
+                ("FLOP per byte", "flops_per_byte", "short"),
+            )
+        ],
+        width=24,
+    ),
+)
+
 _MEMORY = (
     graph(
         "Device memory",
@@ -174,6 +218,7 @@ BOARD = Board(
         "Steps": _STEPS,
         "Ranks": _RANKS,
         "Kernels": _KERNELS,
+        "The hardware's limit": _LIMIT,
         "Memory and host": _MEMORY,
     },
 )

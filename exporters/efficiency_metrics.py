@@ -28,10 +28,14 @@ class _Counted(NamedTuple):
     named: int  # how many of them may be named
 
 
+def _roofs(device: Device, snapshot: Snapshot) -> Roofs | None:
+    return device_roofs(None if device.kind == "mig" else device.model, snapshot.peaks.get(device.uuid))
+
+
 def _limits(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], _Limit]]:
     for device in snapshot.devices:
         peaks = snapshot.peaks.get(device.uuid)
-        if roofs := device_roofs(None if device.kind == "mig" else device.model, peaks):
+        if roofs := _roofs(device, snapshot):
             yield (device.uuid,), _Limit(peaks, roofs, _estimate(device, peaks, snapshot))
 
 
@@ -100,11 +104,12 @@ limits.add(
 
 
 def _counted(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], _Counted]]:
+    devices = {device.uuid: device for device in snapshot.devices}
     for workload in snapshot.workloads:
         if (analysis := workload.latest_operator_analysis) is None:
             continue
-        if peaks := snapshot.peaks.get(workload.device_uuid or ""):
-            analysis = under_roofs(analysis, device_roofs(None, peaks))
+        if device := devices.get(workload.device_uuid or ""):
+            analysis = under_roofs(analysis, _roofs(device, snapshot))
         if analysis.flops:
             roofs, entries = (
                 (analysis.roofline.roofs, analysis.roofline.entries) if analysis.roofline else (None, ())

@@ -11,6 +11,10 @@ groups:
         or max by (instance, uuid) (stepwatch_device_processes) == 0
       )
       and on (instance, uuid) stepwatch_device_info{kind!="cpu"}
+  - record: device:stepwatch_sustained_flops:fp16
+    expr: |-
+      max by (instance, uuid) (stepwatch_device_sustained_flops_per_second{arithmetic="fp16"})
+      * on (instance, uuid) group_left (model) topk by (instance, uuid) (1, stepwatch_device_info{kind="gpu"})
   - record: fleet:stepwatch_devices:count
     expr: |-
       count by (kind, model) (

@@ -15,6 +15,7 @@ from stepwatch.analysis.tables import Table, decoded, key, read_table
 
 _INSTANCES = re.compile(r"\s*(\{\d+\}|\(.*\))$")  # after a value: how many it sums, or a list of them
 _NAME_AND_UNIT = re.compile(r"(.*?)\s*(?:\[(.*)\])?")
+_LAUNCH_ID = re.compile(r"\d[\d.,]*")  # other rows are a program's own output
 _KERNEL_ROWS = ("demangled name", "function name", "kernel name")
 
 
@@ -61,15 +62,15 @@ def _details_page(table: Table, launches: list[Launch]) -> Iterator[_Value]:
     number, kernel = table.required("ID"), table.required("Kernel Name")
     label, unit, value = (table.required(f"Metric {name}") for name in ("Name", "Unit", "Value"))
     item = table.column("Body Item Label")
-    by_number: dict[tuple[str, str], Launch] = {}
+    by_number: dict[str, Launch] = {}
     for row in table.rows:
         if table.is_header(row):
             by_number = {}
-        elif row(number).isdigit() and row(label):
-            if (row(number), row(kernel)) not in by_number:
-                launches.append(by_number.setdefault((row(number), row(kernel)), Launch(row(kernel))))
+        elif _LAUNCH_ID.fullmatch(row(number)) and row(label):
+            if row(number) not in by_number:
+                launches.append(by_number.setdefault(row(number), Launch(row(kernel))))
             metric = metric_of(row(label), row(item), row(unit))
-            yield _Value(by_number[row(number), row(kernel)], metric, row(unit), row(value), row.line)
+            yield _Value(by_number[row(number)], metric, row(unit), row(value), row.line)
 
 
 def _raw_page(table: Table, launches: list[Launch]) -> Iterator[_Value]:
@@ -80,7 +81,7 @@ def _raw_page(table: Table, launches: list[Launch]) -> Iterator[_Value]:
             header, units = row.cells, None
         elif not row(number) and not row(kernel):
             units = units or row
-        elif row(number).isdigit():
+        elif _LAUNCH_ID.fullmatch(row(number)):
             launches.append(launch := Launch(row(kernel)))
             for column, metric in enumerate(header):
                 if "__" in metric:
@@ -94,7 +95,7 @@ def _gui_export(table: Table, launches: list[Launch]) -> Iterator[_Value]:
     rows = {key(row(first)): row for row in table.rows}
     names = next((rows[title] for title in _KERNEL_ROWS if title in rows), None)
     if names is None:
-        raise TraceError("the table has no row 'Function Name'")
+        raise TraceError("the table has neither a column 'Kernel Name' nor a row 'Function Name'")
     for column in (column for column in range(first + 1, len(table.header)) if table.header[column]):
         device = rows["device name"](column) if "device name" in rows else None
         launches.append(launch := Launch(names(column), device))

@@ -71,7 +71,9 @@ class _Kernel:
             flops=self.arithmetic[main][0] * seconds if main else None,
             moved={level: rate * seconds for level, (rate, _) in self.traffic.items()},
         )
-        compute = {name: peak for name, peak in _peaks(self.arithmetic).items() if name == main}
+        compute = {
+            name: peak for name, peak in _peaks(self.arithmetic).items() if name in (main, *_ALWAYS_DRAWN)
+        }
         roofs = Roofs("counters", compute, _peaks(self.traffic))
         work = replace(placed(work, roofs), roofs=roofs, occupancy_ratio=self._metric(OCCUPANCY))
         return replace(work, verdict=_verdict(work, roofs, *map(self._metric, (SM_BUSY, MEMORY_BUSY, WAVES))))

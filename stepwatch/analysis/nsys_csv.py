@@ -155,6 +155,8 @@ class _Report:
         return timeline
 
     def _named_rows(self) -> Iterator[Record]:
+        if all(row(self._name) == "" and self._name < len(row.cells) for row in self._table.rows):
+            raise TraceError("no row of the table has a name")
         for row in self._table.rows:
             # A spreadsheet's line of totals has no name, but it does have all its cells.
             if self._name >= len(row.cells):

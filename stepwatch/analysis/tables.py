@@ -50,7 +50,7 @@ def decoded(data: bytes | bytearray) -> str:
         text = data.decode()
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
-    return text.replace("\0", "")
+    return text.replace("\0", "").replace("\u00a0", " ")
 
 
 def read_table(text: str, clue: str, is_header: Callable[[list[str]], bool]) -> Table | None:

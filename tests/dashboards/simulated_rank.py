@@ -14,7 +14,8 @@ from tests.dashboards.snapshots import GIB, stack
 class SimulatedRank:
     def __init__(self, daemon, name, number, uuid, loop, **report):
         self._loop, self._job = loop, Job()
-        self._report = {"device_uuid": uuid, "facts": CUDA, "peer_group": "a1", "stack": stack(20), **report}
+        facts = msgspec.structs.replace(CUDA, peer_group="a1")
+        self._report = {"device_uuid": uuid, "facts": facts, "stack": stack(20), **report}
         self._connection = socket.socket(socket.AF_UNIX)
         self._connection.connect(str(daemon.socket))
         self._send(Hello(wire.VERSION, name, rank=number, world_size=2))
@@ -33,8 +34,8 @@ class SimulatedRank:
         )
         self._send(report)
 
-    def send_window(self):
-        job = Job().run(self._loop, 4)
+    def send_window(self, loop=None):
+        job = Job().run(loop or self._loop, 4)
         job.synchronize(99)
         record = msgspec.json.encode(job.record(baseline=timers_of(self._loop), facts=CUDA))
         trace = job.raw_trace()

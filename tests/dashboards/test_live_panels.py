@@ -4,11 +4,14 @@ import contextlib
 import json
 import time
 
+from stepwatch.analysis.peaks import Peaks, Rate
+from stepwatch.daemon.peaks import save_peaks
 from stepwatch.dashboards.files import generate
 from stepwatch.dashboards.settings import Settings
 from tests.analysis.loops import exposed_all_reduce, slow_loader
 from tests.dashboards.queries import choices, panel_queries, run
 from tests.dashboards.simulated_rank import SimulatedRank
+from tests.efficiency.loops import products_and_additions
 from tests.support.nvml_double import NvmlDouble, h100
 from tests.support.prometheus import Prometheus
 from tests.support.waiting import wait_for
@@ -25,6 +28,8 @@ def test_every_panel_and_variable_has_data(node):
     )
     node.slurm_mapping_dir.mkdir()
     (node.slurm_mapping_dir / "3").write_text("77\n")
+    peaks = Peaks(uuid=double.uuid(3), device_name="", measured_at=0, tool="", sustained={"fp16": Rate(6e14)})
+    save_peaks(peaks, node.state_dir)
     daemon = node.serve(env=double.env, top_kernels=3, stall_after="1s")
     rules = [str(node.script(files["rules.yml"], "rules.yml"))]
     servers = [
@@ -44,6 +49,8 @@ def test_every_panel_and_variable_has_data(node):
 
         ranks = connect("llm", 0, 0, exposed_all_reduce), connect("llm", 1, 1, slow_loader)
         connect("stuck", 0, 2, slow_loader, obstacle="user_profiler")
+        ranks[0].send_window(products_and_additions)
+        daemon.wait_for(lambda: daemon.good_windows("llm", 0), "a window with shapes")
         for rank in ranks:
             rank.send_window()
 
