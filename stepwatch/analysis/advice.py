@@ -13,7 +13,7 @@ _WORKERS_TO_ADD = 8
 
 
 def advise(cause: str, case: Case) -> str:
-    advice = _ADVICE[cause]
+    advice = (_ADVICE | _NPU_ADVICE if case.facts.device == "npu" else _ADVICE)[cause]
     text = advice if isinstance(advice, str) else advice(case)
     kernel = _kernel_behind(cause, case)
     return f"{text} To look inside the longest such kernel: {ncu_command(kernel)}" if kernel else text
@@ -113,4 +113,11 @@ _ADVICE: dict[str, str | Callable[[Case], str]] = {
     "precision": _precision,
     "memory_bound": _memory_bound,
     "throttled": _throttled,
+}
+_NPU_ADVICE: dict[str, str | Callable[[Case], str]] = {
+    "launch": "Launch fewer kernels: use torch_npu's fused operators and optimisers or a graph mode, or raise "
+    "the batch size. Turn off compiling at run time with torch.npu.set_compile_mode(jit_compile=False).",
+    "allocator": "Remove torch.npu.empty_cache() from the loop. If shapes vary or memory is nearly full, "
+    "set PYTORCH_NPU_ALLOC_CONF=expandable_segments:True.",
+    "memory_bound": "Use torch_npu's fused operators and optimisers, and keep large tensors in 16 bits.",
 }

@@ -92,6 +92,8 @@ def analyze_timeline(timeline: Timeline) -> Analysis:
         kernel_classes=breakdowns.by_kernel_class(timeline),
         memory=operators.trace_memory(timeline, trees),
         costs=costs,
+        pipes=timeline.pipes,
+        ai_cpu_kernels=timeline.ai_cpu_kernels,
         devices=_device_verdicts(timeline, devices, verdict) if len(devices) > 1 else (),
     )
     if (defect and defect.name != "too_short") or not any(operator.inputs for operator in timeline.operators):
@@ -174,7 +176,8 @@ def _judge(timeline: Timeline, costs: Costs) -> Verdict:
     record = timeline.record
     if record and pace(record.baseline):
         return judge_costs(record.baseline, record.counters, record.facts, costs)
-    facts = record.facts if record else JobFacts("cpu" if costs.on_cpu else "cuda", timeline.device_name)
+    device = "cpu" if costs.on_cpu else "npu" if timeline.format == "ascend" else "cuda"
+    facts = record.facts if record else JobFacts(device, timeline.device_name)
     case = Case(facts, None, record.counters if record else None, costs)
     return reach_verdict(ledger.as_measured(costs), case, _blind_spots(timeline, costs))
 
@@ -187,6 +190,8 @@ def _blind_spots(timeline: Timeline, costs: Costs) -> list[str]:
         )
     if not timeline.steps:
         notes.append("The trace marks no steps, so any set-up and warm-up in it count too.")
+    if timeline.format == "ascend" and not timeline.calls:
+        return notes  # its reader says that the host is missing
     if lost_seconds(costs, "unknown") >= FINDING_SHARE * costs.seconds:
         notes.append("Launched work waited on something that the trace lacks, such as another process.")
     stalls = lost_seconds(costs, "host_code") >= FINDING_SHARE * costs.seconds

@@ -37,6 +37,8 @@ def find_pacing(timeline: Timeline) -> Pacing:
         if work.call and (unit := bisect_right(marks, work.call.start)) < len(marks):
             finished[unit] = max(finished[unit], work.end)
     bounds = list(accumulate(map(max, marks, finished), max))
+    if span := timeline.measured_span:
+        bounds = [min(max(bound, span[0]), span[1]) for bound in bounds]
     # The first unit starts on an empty queue and pays for the profiler's start. A file of two
     # steps keeps both, as it has no unprofiled step time to correct a single one.
     warm_up = int(len(marks) > (2 if timeline.record else 3))

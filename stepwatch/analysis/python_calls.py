@@ -60,7 +60,7 @@ def _frame(name: str) -> Frame | None:
     file, line, function = match[1], int(match[2]), match[3]
     # The profiler cuts the import path off a file's name, so a package shows as a relative path.
     package = file.rpartition("-packages/")[2].partition("/")[0].removesuffix(".py")
-    if package == "torch":
+    if package in ("torch", "torch_npu"):
         return Frame(file, line, function, "torch")
     if package in sys.stdlib_module_names or file.startswith("<"):
         return Frame(file, line, function, "stdlib")

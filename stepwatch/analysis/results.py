@@ -160,6 +160,24 @@ class Flops(Struct, frozen=True, kw_only=True):
     mfu_ratio: float | None = None  # each arithmetic against its own roof in `Roofline.roofs`
 
 
+# `latency` means that no pipe is busy for even half of the time.
+PipeBound = Literal["cube", "vector", "scalar", "transfer", "latency"]
+
+
+class PipeUse(Struct, frozen=True, kw_only=True):
+    """All runs of one type of Ascend operator, and the share of their time for which each pipe was busy."""
+
+    name: str
+    core: str
+    calls: int
+    seconds: float
+    cube_ratio: float
+    vector_ratio: float
+    scalar_ratio: float
+    transfer_ratio: float  # of the busiest pipe that moves data
+    bound: PipeBound
+
+
 class DeviceVerdict(Struct, frozen=True, kw_only=True):
     device: str  # as the trace numbers it
     kernel_count: int
@@ -203,6 +221,9 @@ class Analysis(Struct, frozen=True, kw_only=True):
     flops: Flops | None = None
     roofline: Roofline | None = None
     devices: tuple[DeviceVerdict, ...] = ()  # where there are several, the busiest first
+    # Of an Ascend NPU. The longest first, and no more than 50.
+    pipes: tuple[PipeUse, ...] = ()
+    ai_cpu_kernels: tuple[Kernel, ...] = ()
 
 
 class Change(Struct, frozen=True):

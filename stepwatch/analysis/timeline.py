@@ -5,7 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from stepwatch.analysis.evidence import Site, WindowRecord
-from stepwatch.analysis.intervals import Intervals, union
+from stepwatch.analysis.intervals import Interval, Intervals, union
+from stepwatch.analysis.results import Kernel, PipeUse
 
 Thread = int | str
 RawInputs = tuple[bytes, bytes, bytes]  # JSON lists of an operator's shapes, types and values
@@ -83,6 +84,9 @@ class Timeline(Struct, kw_only=True):
     record: WindowRecord | None = None
     processes: dict[Thread, int] = {}  # by thread, in a format that can hold several
     notes: tuple[str, ...] = ()  # what the reader has to say of its input
+    measured_span: Interval | None = None  # set where the ledger must not reach the steps' outer edges
+    pipes: tuple[PipeUse, ...] = ()
+    ai_cpu_kernels: tuple[Kernel, ...] = ()
 
     @property
     def on_cpu(self) -> bool:

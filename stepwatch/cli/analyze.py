@@ -119,11 +119,12 @@ def _analyze_all(path: Path, max_mib: int) -> list[Analysis]:
         return [analyze_path(path, max_mib)]
     try:
         names = sorted(entry.name for entry in path.iterdir() if entry.is_file())
+        folders = sorted(entry.name for entry in path.iterdir() if entry.is_dir() and folder_reader(entry))
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
     names = [name for name in names if name.endswith(_TRACE_SUFFIXES) and not name.startswith(".")]
     # Where files carry the profiler's own suffix, other JSON beside them is configuration.
-    names = [name for name in names if ".trace.json" in name] or names
+    names = [name for name in names if ".trace.json" in name] or folders or names
     if not names:
         raise UserError(f"{path}: the folder has no .json or .json.gz files")
     return sorted((analyze_path(path / name, max_mib) for name in names), key=lambda found: found.rank or 0)

@@ -17,6 +17,7 @@ from stepwatch.analysis.results import (
     DeviceVerdict,
     Finding,
     Flops,
+    PipeUse,
     Roofline,
     Row,
 )
@@ -64,6 +65,8 @@ def print_analysis(analysis: Analysis) -> None:
     _print_rows(
         "Kernel", [Row(kernel.name, kernel.calls, None, kernel.seconds) for kernel in analysis.kernels]
     )
+    _print_pipes(analysis.pipes)
+    _print_rows("On the AI CPU", [Row(k.name, k.calls, None, k.seconds) for k in analysis.ai_cpu_kernels])
     if analysis.roofline:
         _print_roofline(analysis.roofline)
     if analysis.flops:
@@ -178,6 +181,19 @@ def _print_devices(devices: Sequence[DeviceVerdict]) -> None:
         for each in devices
     ]
     print_table(("Device", "Kernels", "Busy", "Useful", "Cause", "Lost"), rows)
+
+
+def _print_pipes(uses: Sequence[PipeUse]) -> None:
+    rows = [
+        (
+            use.name,
+            duration(use.seconds),
+            *map(_share, (use.cube_ratio, use.vector_ratio, use.scalar_ratio, use.transfer_ratio)),
+            use.bound,
+        )
+        for use in uses[:_TOP_ROWS]
+    ]
+    print_table(("Pipes, by operator", "Time", "Cube", "Vector", "Scalar", "Transfer", "Bound"), rows)
 
 
 def _print_roofline(roofline: Roofline) -> None:
