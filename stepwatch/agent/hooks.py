@@ -47,6 +47,9 @@ def install(recorder: Recorder) -> None:
     _wrap(profiler, "_disable_profiler", _always, lambda *_: recorder.user_profiler_stopped())
 
     when_imported("torch._dynamo.callback", lambda module: _hook_compiler(module, recorder))
+    when_imported(
+        "torch_npu.profiler.profiler_interface", lambda module: _hook_npu_profiler(module, recorder)
+    )
     for name in _SAVERS:
         when_imported(name, lambda module: _hook_saver(module, recorder))
 
@@ -89,6 +92,12 @@ def _hook_compiler(module: Any, recorder: Recorder) -> None:
     # Registered callbacks would not survive torch.compiler.reset().
     _precede(module.CompilationCallbackHandler, "run_start_callbacks", recorder.compile_started)
     _precede(module.CompilationCallbackHandler, "run_end_callbacks", recorder.compile_ended)
+
+
+def _hook_npu_profiler(module: Any, recorder: Recorder) -> None:
+    from stepwatch.agent.ascend_torch import yield_to_job
+
+    yield_to_job(module, recorder.user_profiler_starting, recorder.user_profiler_stopped)
 
 
 def _hook_saver(module: Any, recorder: Recorder) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from stepwatch.agent import ascend_options, ascend_runtime
 from stepwatch.agent.identity import digest, rank_and_world_size, run_id
 from stepwatch.agent.wire import Message
 
@@ -13,10 +14,11 @@ from stepwatch.agent.wire import Message
 class Job:
     def __init__(self) -> None:
         self.cuda_device: int | None = None
+        self.npu_device: int | None = None
         self.compiled = False
         self.cuda_graphs = False
         self.capturing_graph = False
-        self.other_device: str | None = None  # such as "mps", which has no windows
+        self.other_device: str | None = None  # "npu", or one that has no windows, such as "mps"
         self._device_uuid: str | None = None
         self._device_name: str | None = None
         self._peer_group: str | None = None
@@ -25,11 +27,15 @@ class Job:
 
     def find_device(self, optimizer: Any) -> None:
         """Call on the training thread: the current CUDA device is a thread's own."""
-        torch = sys.modules.get("torch")
-        if torch is None:
-            return
         groups = getattr(optimizer, "param_groups", ())
         device = next((parameter.device for group in groups for parameter in group["params"]), None)
+        if self.npu_device is None:
+            self.npu_device = _find_npu(device)
+        if self.npu_device is not None:
+            self.other_device = "npu"
+            return
+        if (torch := sys.modules.get("torch")) is None:
+            return
         if device is not None and device.type not in ("cpu", "cuda", "meta"):
             self.other_device = device.type
         elif torch.cuda.is_initialized():
@@ -90,9 +96,12 @@ class Job:
         return {"facts": self.facts(), "device_uuid": self._device_uuid}
 
     def allocator(self) -> Message | None:
-        if self.cuda_device is None:
+        if self.cuda_device is not None:
+            stats = sys.modules["torch"]._C._cuda_memoryStats(self.cuda_device)
+        elif self.npu_device is not None and uses_torch_npu():
+            stats = sys.modules["torch_npu"].npu.memory_stats_as_nested_dict(self.npu_device)
+        else:
             return None
-        stats = sys.modules["torch"]._C._cuda_memoryStats(self.cuda_device)
         return {
             "allocated_bytes": stats["allocated_bytes"]["all"]["current"],
             "reserved_bytes": stats["reserved_bytes"]["all"]["current"],
@@ -100,6 +109,26 @@ class Job:
             "retries": stats["num_alloc_retries"],
             "out_of_memory": stats["num_ooms"],
         }
+
+
+def uses_torch_npu() -> bool:
+    """torch imports it by itself wherever it is installed, so a job can choose CANN's own calls instead."""
+    return hasattr(sys.modules.get("torch_npu"), "npu") and not ascend_options.chosen_api()
+
+
+def _find_npu(parameter_device: Any) -> int | None:
+    if uses_torch_npu():
+        npu = sys.modules["torch_npu"].npu
+        if parameter_device is not None and parameter_device.type == "npu":
+            return int(parameter_device.index)
+        return (
+            int(index)
+            if npu.is_initialized() and npu.memory_reserved(index := npu.current_device())
+            else None
+        )
+    if ascend_options.chosen_api():
+        return ascend_runtime.current_device() or 0
+    return ascend_runtime.current_device() if parameter_device is None else None
 
 
 def _uses_tf32(torch: Any) -> bool:

@@ -73,10 +73,12 @@ class Link:
 
     def _talk(self, connection: socket.socket) -> None:
         wire.send(connection, {"type": "hello", "version": wire.VERSION, **identity()})
-        due = 0.0
+        due, blinding = 0.0, False
         while True:
             leaving = self._leaving
-            if leaving or self._windows.results or time.monotonic() >= due:
+            news = self._windows.results or self._windows.blinds_npu != blinding
+            if leaving or news or time.monotonic() >= due:
+                blinding = self._windows.blinds_npu
                 self._tick()
                 wire.send(connection, self._report())
                 due = time.monotonic() + self._report_seconds

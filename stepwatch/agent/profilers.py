@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import BinaryIO, Protocol
 
 from stepwatch.agent import handover
-from stepwatch.agent.job import Job
+from stepwatch.agent.job import Job, uses_torch_npu
 from stepwatch.agent.torch_profiler import TorchProfiler
 
 # An open file with no name, or a slow function that makes one. That runs off the training thread.
@@ -32,6 +32,12 @@ class Profiler(Protocol):
 
 
 def profiler_kind(job: Job) -> Callable[[Job], Profiler] | None:
+    if job.npu_device is not None:
+        # Only here, so that other jobs do not pay for importing these.
+        from stepwatch.agent.ascend_cann import CannProfiler
+        from stepwatch.agent.ascend_torch import TorchNpuProfiler
+
+        return TorchNpuProfiler if uses_torch_npu() else CannProfiler
     if not hasattr(sys.modules.get("torch"), "compiler"):
         return None
     return handover.Handover if handover.is_wanted() else TorchProfiler

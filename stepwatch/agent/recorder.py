@@ -430,7 +430,7 @@ class Recorder:
             "leaving": self._leaving,
             "obstacle": self.windows.obstacle(),
             "handover": handover.is_wanted(),
-            "window_open": self.windows.open is not None,
+            "window_open": self.windows.open is not None or self.windows.blinds_npu,
             "always_on_seconds": self._hook_ns / 1e9 + time.thread_time(),
             "window_seconds": self.windows.cost_ns / 1e9,
         }

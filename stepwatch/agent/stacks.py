@@ -31,9 +31,10 @@ def origin_of(file: str) -> str:
     """`agent`, `torch`, `library`, `stdlib` or `user`."""
     if file.startswith(_AGENT):
         return "agent"
-    torch_file = getattr(sys.modules.get("torch"), "__file__", None)
-    if torch_file and file.startswith(os.path.dirname(torch_file) + os.sep):
-        return "torch"
+    for package in ("torch", "torch_npu"):
+        torch_file = getattr(sys.modules.get(package), "__file__", None)
+        if torch_file and file.startswith(os.path.dirname(torch_file) + os.sep):
+            return "torch"
     if any(marker in file for marker in _GENERATED_BY_TORCH):
         return "torch"
     if f"{os.sep}site-packages{os.sep}" in file or f"{os.sep}dist-packages{os.sep}" in file:

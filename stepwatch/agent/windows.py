@@ -41,6 +41,8 @@ class Windows:
         self.open: Window | None = None
         self.results: deque[Result] = deque()
         self.cost_ns = 0
+        # From before its profiler starts until it has stopped, an NPU reads as idle. The daemon must know.
+        self.blinds_npu = False
         self._timers = timers
         self._job = job
         self._wake = wake
@@ -153,15 +155,23 @@ class Windows:
                 raise
         finally:
             if self.open is None:
+                self._set_blinding(False)
                 self._profiler_lock.release()
+
+    def _set_blinding(self, on: bool) -> None:
+        if self._job.npu_device is not None:
+            self.blinds_npu = on
+            self._wake()
 
     def _start(self, profiler: Profiler, request: Request) -> None:
         timers, unit = self._timers, self._unit_for(request)
+        self._set_blinding(True)
         # The queued work would have run anyway, so the wait is no cost of ours.
         profiler.synchronize()
         began = now_ns()
         baseline = timers.baseline()
-        operators = request.operators or request.shapes or request.memory or self._job.cuda_device is None
+        on_cpu = self._job.cuda_device is None and self._job.npu_device is None
+        operators = request.operators or request.shapes or request.memory or on_cpu
         head = {
             "first_step": timers.steps,
             "operators": operators,
@@ -217,6 +227,7 @@ class Windows:
             else:
                 self._deliver(window, trace, cost)
         finally:
+            self._set_blinding(False)
             self._profiler_lock.release()
 
     def _export(self, window: Window, make_trace: Callable[[], BinaryIO], cost: Message) -> None:

@@ -8,25 +8,27 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated
 
 import typer
 
 from stepwatch import __version__
+from stepwatch.cli import doctor_ascend
+from stepwatch.cli.checks import Check
 from stepwatch.cli.client import ask
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.render import plain, print_json
 from stepwatch.cli.run import with_agent
 from stepwatch.daemon.devices.sampler import Sampler
 from stepwatch.daemon.owners import in_host_pid_namespace
-from stepwatch.readings import Device
+from stepwatch.readings import Device, Sweep
 
 WINDOWS_OFF = {
     "timers_only": "The daemon runs with timers_only. Turn that off to get kernels and lines.",
     "no_torch": "The process has no torch, so only its steps and sections are timed.",
     "torch_too_old": "Upgrade to torch 2.7 or later.",
     "cuda_too_old": "Use a torch built for CUDA 12.0 or later, or 12.6 or later with CUDA graphs.",
-    "unsupported_device": "Windows need an NVIDIA GPU or the CPU.",
+    "unsupported_device": "Windows need an NVIDIA GPU, an Ascend NPU or the CPU.",
     "teardown_disabled": "TEARDOWN_CUPTI=0 forbids detaching the profiler. Unset it to get windows.",
     "other_tool": "Nsight or dynolog may be attached, and CUPTI takes one tool at a time.",
     "handover": "With STEPWATCH_HANDOVER, only `stepwatch profile` opens a window, for nsys or ncu.",
@@ -35,6 +37,7 @@ WINDOWS_OFF = {
     "memory_growth": "Windows made the job's memory grow. Try a later torch.",
     "stays_slow": "The job has been slower since a window. Windows resume if its speed comes back.",
     "repeated_failures": "The daemon's log says why. A good `stepwatch profile` turns them on again.",
+    **doctor_ascend.WINDOWS_OFF,
 }
 
 _TORCH_PROBE = """
@@ -48,12 +51,6 @@ print(json.dumps([f"torch {torch.__version__}, {build}", TorchProfiler(job).obst
 """
 
 
-class Check(NamedTuple):
-    level: Literal["ok", "note", "fail"]
-    found: str
-    remedy: str = ""
-
-
 def command(
     python: Annotated[
         str, typer.Option(help="The Python that your jobs use.", show_default=False)
@@ -62,7 +59,14 @@ def command(
 ) -> None:
     """Check what works on this machine, and say what to do about the rest. Exits with 1 on a failure."""
     system = f"Stepwatch {__version__}, Python {platform.python_version()}, {platform.system()}"
-    checks = [Check("ok", system), *_check_devices(), _check_torch(python), *_check_daemon()]
+    sweep = _sample()
+    checks = [
+        Check("ok", system),
+        *_check_devices(sweep),
+        _check_torch(python),
+        *doctor_ascend.check_ascend(sweep.devices, python),
+        *_check_daemon(),
+    ]
     if as_json:
         print_json({"schema": 1, "checks": [check._asdict() for check in checks]})
     for check in () if as_json else checks:
@@ -72,11 +76,14 @@ def command(
     raise typer.Exit(int(any(check.level == "fail" for check in checks)))
 
 
-def _check_devices() -> Iterator[Check]:
+def _sample() -> Sweep:
     with contextlib.closing(Sampler(interval=0.3)) as sampler:
         sampler.sample()
         time.sleep(0.3)  # means take two readings
-        sweep = sampler.sample()
+        return sampler.sample()
+
+
+def _check_devices(sweep: Sweep) -> Iterator[Check]:
     for source in sweep.sources:
         if not source.up:
             yield Check("fail", f"{source.name} is down: {source.reason}", source.remedy)
@@ -94,12 +101,14 @@ def _check_device(device: Device) -> Iterator[Check]:
         return
     name = f"{device.kind.upper()} {device.index}, {device.model}, {device.uuid}"
     if not device.up:
-        yield Check("fail", f"{name} does not answer", "Look for an XID in the kernel's log.")
+        yield Check(
+            "fail", f"{name} does not answer", "Look for an XID or another fault in the kernel's log."
+        )
         return
     yield Check("ok", f"{name}, driver {device.driver_version}")
     if device.unsupported:
         remedy = "These have no series."
-        if "sm_active" in device.unsupported:
+        if "sm_active" in device.unsupported and device.vendor == "nvidia":
             remedy += (
                 " SM, tensor and DRAM activity need Hopper or later; dcgm-exporter has them before that."
             )
