@@ -17,8 +17,8 @@ _FILE_READERS: tuple[tuple[str, bytes], ...] = (
     ("ncu_rep", rb"\ANVR\0"),
     ("nsys_sqlite", rb"\ASQLite format 3\0"),
     ("nsys_rep", rb"\ANVIDIA Tegra Profiler Report"),
-    ("cutlass", rb"(?i)Operation.{0,2000}GFLOPs|Provider:\s+CUTLASS"),
-    ("ncu_csv", rb"(?i)\bID\b.{0,200}Kernel.Name|gpu__time_duration|==(PROF|ERROR|WARNING)=="),
+    ("ncu_csv", rb"(?im)^(?=.*\bID\b).*Kernel.Name|gpu__time_duration|==(PROF|ERROR|WARNING)=="),
+    ("cutlass", rb"(?im)^(?=.*Operation).*GFLOPs|Provider:\s+CUTLASS"),
     ("nsys_csv", rb"(?i)(Total.Time|Duration).?\(\S{1,8}\)"),
 )
 # The same for folders that are one recording, with a glob that matches inside them.
