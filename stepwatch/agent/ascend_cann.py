@@ -36,14 +36,17 @@ _MEANINGS = {
 
 
 class _Calls:
-    """The six calls, which both interfaces have. Raises OSError or AttributeError if the library lacks them."""
+    """The six calls that both interfaces have. Raises OSError or AttributeError if they are missing."""
 
     def __init__(self, api: str) -> None:
         library, config = ctypes.CDLL(_LIBRARY), (c_void_p,)
         parameters: dict[str, tuple[Any, ...]] = {
             "Init": (c_char_p, c_uint32 if api == "ge" else c_size_t),
             "CreateConfig": (ctypes.POINTER(c_uint32), c_uint32, c_int, c_void_p, c_uint64),
-            "Start": config, "Stop": config, "DestroyConfig": config, "Finalize": (),
+            "Start": config,
+            "Stop": config,
+            "DestroyConfig": config,
+            "Finalize": (),
         }
         self._prefix = "aclgrphProf" if api == "ge" else "aclprof"
         self._functions: dict[str, Any] = {}

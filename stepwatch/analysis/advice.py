@@ -115,8 +115,8 @@ _ADVICE: dict[str, str | Callable[[Case], str]] = {
     "throttled": _throttled,
 }
 _NPU_ADVICE: dict[str, str | Callable[[Case], str]] = {
-    "launch": "Launch fewer kernels: use torch_npu's fused operators and optimisers or a graph mode, or raise "
-    "the batch size. Turn off compiling at run time with torch.npu.set_compile_mode(jit_compile=False).",
+    "launch": "Launch fewer kernels: use torch_npu's fused operators and optimisers or a graph mode, or "
+    "raise the batch size. Avoid compiling at run time with torch.npu.set_compile_mode(jit_compile=False).",
     "allocator": "Remove torch.npu.empty_cache() from the loop. If shapes vary or memory is nearly full, "
     "set PYTORCH_NPU_ALLOC_CONF=expandable_segments:True.",
     "memory_bound": "Use torch_npu's fused operators and optimisers, and keep large tensors in 16 bits.",

@@ -13,16 +13,25 @@ from stepwatch.analysis.timeline import Timeline
 # A module of this package, and a pattern that its files hold. The first match wins. The module has a
 # function `read(source)`, which gives a timeline or, for a format that holds only totals, the analysis.
 _FILE_READERS: tuple[tuple[str, bytes], ...] = (
+    ("ascend_files", rb'\A\s*\{\s*"ascendKernels"|\A\s*\[\s*\{(?s:.*?)"(Ascend Hardware|cpu_op)"'),
     ("kineto", rb"\A\s*\{"),
     ("ncu_rep", rb"\ANVR\0"),
     ("nsys_sqlite", rb"\ASQLite format 3\0"),
     ("nsys_rep", rb"\ANVIDIA Tegra Profiler Report"),
+    ("ascend_files", rb"(?i)Start.Time.?\(us\)"),
     ("ncu_csv", rb"(?im)^(?=.*\bID\b).*Kernel.Name|gpu__time_duration|==(PROF|ERROR|WARNING)=="),
     ("cutlass", rb"(?im)^(?=.*Operation).*GFLOPs|Provider:\s+CUTLASS"),
     ("nsys_csv", rb"(?i)(Total.Time|Duration).?\(\S{1,8}\)"),
 )
 # The same for folders that are one recording, with a glob that matches inside them.
-_FOLDER_READERS: tuple[tuple[str, str], ...] = ()
+_FOLDER_READERS: tuple[tuple[str, str], ...] = (
+    ("ascend_files", "ASCEND_PROFILER_OUTPUT"),
+    ("ascend_files", "profiler_info*.json"),
+    ("ascend_files", "kernel_details.csv*"),
+    ("ascend_files", "trace_view.json*"),
+    ("ascend_files", "mindstudio_profiler_output"),
+    ("ascend_files", "device_[0-9]*/sample.json"),
+)
 # For private formats, whose first bytes may change with any release.
 _BY_SUFFIX = {".nsys-rep": "nsys_rep", ".qdrep": "nsys_rep", ".ncu-rep": "ncu_rep"}
 
