@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from stepwatch.agent import wire
 from stepwatch.agent.wire import Request
-from stepwatch.analysis.evidence import DeviceCounters, JobFacts, MemoryPoint
+from stepwatch.analysis.evidence import DeviceCounters, JobFacts
 from stepwatch.analysis.live import judge
-from stepwatch.analysis.memory import memory_outlook
-from stepwatch.analysis.results import Analysis, MemoryOutlook, Verdict
+from stepwatch.analysis.results import Analysis, Verdict
+from stepwatch.daemon.budget import Budget
 from stepwatch.daemon.history import History, Stretch
+from stepwatch.daemon.memory_trend import MemoryTrend
 from stepwatch.daemon.messages import Hello, ProfileQuery, Report, WindowClosed, clean
 from stepwatch.daemon.planner import Planner
 from stepwatch.daemon.progress import Progress
@@ -30,11 +31,10 @@ log = logging.getLogger("stepwatch")
 WINDOWS_IN_VERDICT = 3
 WINDOWS_SHOWN = 100
 MAX_WAITING_ANALYSES = 2
-MEMORY_POINTS = 360
 
 
 def report_seconds(settings: Settings) -> float:
-    """A report costs the job about as much as a hundred steps' timers, so they come at half the rate."""
+    """A report costs the job far more than a step's timers, so reports come at half the sampling rate."""
     return min(2 * settings.sample_interval, 5.0)
 
 
@@ -83,17 +83,16 @@ class Trainer:
         self._request: Request | None = None
         self._planner = Planner(hello.name, distributed=hello.world_size > 1)
         self._progress = Progress(now)
-        self._connected_at = self._ticked_at = now
-        self._always_on_at_connection: float | None = None
+        self._budget = Budget(now)
+        self._ticked_at = now
+        self._heard = False
         self._windows: deque[WindowSummary] = deque(maxlen=WINDOWS_SHOWN)
         self._window_counts = Counter(dict.fromkeys(WINDOW_OUTCOMES, 0))
         self._windows_off: str | None = None
         self._ledger_seconds: defaultdict[str, float] = defaultdict(float)
         self._state_seconds: defaultdict[str, float] = defaultdict(float)
         self._on_device: DeviceProcess | None = None
-        self._memory_points: list[MemoryPoint] = []
-        self._memory_spacing = 0.0
-        self._memory: MemoryOutlook | None = None
+        self._memory = MemoryTrend()
         self._start_baseline(None)
 
     def __str__(self) -> str:
@@ -113,8 +112,8 @@ class Trainer:
     # What the agent says
 
     def reported(self, report: Report, now: float, settings: Settings) -> None:
-        if self._always_on_at_connection is None:
-            self._always_on_at_connection = report.always_on_seconds
+        if not self._heard:
+            self._heard = True
             # A job that is still young has no past that would mislead.
             self._history = History(
                 self.report.timed if report.timed.seconds < settings.verdict_span else None
@@ -128,10 +127,15 @@ class Trainer:
         self.report = report
         self._progress.update(report, now, report_seconds(settings))
         self._history.add(report.timed)
-        self._note_memory(now, settings)
+        self._budget.reported(report.always_on_seconds, self._utilization)
+        if report.allocator is not None:
+            capacity = self.device.memory_total_bytes if self.device else None
+            self._memory.add(report.allocator, now, report_seconds(settings), capacity)
 
     def window_closed(self, window: WindowClosed) -> None:
+        # The agent may hold a request that crossed this window on the way.
         self._request = None
+        self._send({"type": "cancel_window"})
         self._planner.closed(window)
         # A triggered window follows a slowdown that was none of ours.
         if window.cost_seconds and window.reason != "triggered":
@@ -161,21 +165,6 @@ class Trainer:
         stretch = self._history.last(seconds)
         return stretch.counters if stretch else None
 
-    def _note_memory(self, now: float, settings: Settings) -> None:
-        allocator, points = self.report.allocator, self._memory_points
-        self._memory_spacing = self._memory_spacing or report_seconds(settings)
-        if allocator is None or (points and now - points[-1].seconds < 0.9 * self._memory_spacing):
-            return
-        points.append(
-            MemoryPoint(now, allocator.allocated_bytes, allocator.reserved_bytes, allocator.peak_bytes)
-        )
-        if len(points) > MEMORY_POINTS:
-            # Up to six hours, then the oldest go.
-            widen = self._memory_spacing < 30
-            points[:] = points[::2] if widen else points[1:]
-            self._memory_spacing *= 2 if widen else 1
-        self._memory = memory_outlook(points, self.device.memory_total_bytes if self.device else None)
-
     # Each sampling interval
 
     def observe(self, device: Device | None, on_device: DeviceProcess | None, *, shared: bool) -> None:
@@ -200,8 +189,11 @@ class Trainer:
         report = self.report
         mean_step = report.step_bucket_seconds / max(1, sum(report.step_buckets))
         usual_gap = 3 * (self._step_seconds or mean_step) + 2 * report_seconds(settings) + 1
-        utilization = self.device.utilization if self.device and self.device.kind != "cpu" else None
-        return self._progress.state(now, usual_gap, settings.stall_after, utilization)
+        return self._progress.state(now, usual_gap, settings.stall_after, self._utilization)
+
+    @property
+    def _utilization(self) -> float | None:
+        return self.device.utilization if self.device and self.device.kind != "cpu" else None
 
     @property
     def _step_seconds(self) -> float | None:
@@ -248,7 +240,7 @@ class Trainer:
         if self._report_seconds != report_seconds(settings):
             self._report_seconds = report_seconds(settings)
             self._send({"type": "settings", "report_seconds": self._report_seconds})
-        off = self.obstacle(settings) or self._reason_to_stop()
+        off = self.obstacle(settings) or self._reason_to_stop(now, settings)
         if off != self._windows_off:
             log.info("%s: windows are %s", self, f"off ({off})" if off else "on")
             self._windows_off = off
@@ -264,30 +256,27 @@ class Trainer:
             self._request = request
             self._send({"type": "open_window", **request._asdict()} if request else {"type": "cancel_window"})
 
-    def _reason_to_stop(self) -> str | None:
+    def _reason_to_stop(self, now: float, settings: Settings) -> str | None:
         if self.report.handover:
             return "handover"
         if self._planner.keeps_failing:
             return "repeated_failures"
-        return "stays_slow" if self._leftover.stays_slow else None
+        if self._leftover.stays_slow:
+            return "stays_slow"
+        spent = self._windows and self._budget.left_for_windows(settings.overhead_budget, now)[0] <= 0
+        return "budget" if spent else None
 
     def _plan(self, now: float, settings: Settings) -> Request | None:
         if self._step_seconds is None or self.waiting_analyses >= MAX_WAITING_ANALYSES:
             return None
-        always_on, windows = self._budgeted_cost()
-        elapsed = max(now - self._connected_at, 1e-3)
+        ratio, seconds = self._budget.left_for_windows(settings.overhead_budget, now)
         return self._planner.plan(
             settings,
             max(self._step_seconds, 1e-6),
             on_cpu=self.report.facts.device == "cpu",
-            spare_ratio=settings.overhead_budget - always_on / elapsed,
-            credit=settings.overhead_budget * elapsed - always_on - windows,
+            spare_ratio=ratio,
+            credit=seconds - self._planner.budgeted_seconds,
         )
-
-    def _budgeted_cost(self) -> tuple[float, float]:
-        """Seconds of always-on work and of windows, since the connection."""
-        always_on = self.report.always_on_seconds - (self._always_on_at_connection or 0.0)
-        return max(0.0, always_on), self._planner.budgeted_seconds
 
     def snapshot(self, now: float) -> Workload:
         report, recent = self.report, self._recent.timers if self._recent else None
@@ -323,7 +312,7 @@ class Trainer:
             ledger_seconds=dict(self._ledger_seconds),
             state_seconds=dict(self._state_seconds),
             allocator=report.allocator,
-            memory=self._memory,
+            memory=self._memory.outlook,
             usage=self.usage,
             on_device=self._on_device,
             windows=tuple(self._windows),
@@ -332,6 +321,6 @@ class Trainer:
             latest_analysis=self.analyses[-1] if self.analyses else None,
             latest_operator_analysis=self._with_operators,
             overhead_seconds=report.always_on_seconds + report.window_seconds,
-            budgeted_overhead_seconds=sum(self._budgeted_cost()),
+            budgeted_overhead_seconds=self._budget.always_on_seconds + self._planner.budgeted_seconds,
             slowdown_after_window=self._leftover.ratio,
         )

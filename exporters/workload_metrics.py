@@ -209,7 +209,7 @@ windows.field("overhead_seconds_total", "overhead_seconds", "The job's time that
 windows.field(
     "budgeted_overhead_seconds_total",
     "budgeted_overhead_seconds",
-    "The same, without the first window and those on demand.",
+    "The same, without the first window, those on demand, and host time that a busy device hides.",
 )
 windows.field(
     "slowdown_after_window_ratio",

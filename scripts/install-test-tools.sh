@@ -6,7 +6,7 @@ PATH="$PATH:$PWD/.tools/bin"
 
 # program:Debian package
 DEBIAN="gcc:gcc git:git prometheus:prometheus prometheus-alertmanager:prometheus-alertmanager
-    chromium:chromium faketime:faketime g++:g++ systemd-analyze:systemd ip:iproute2 openssl:openssl"
+    chromium:chromium g++:g++ systemd-analyze:systemd ip:iproute2 openssl:openssl"
 # program:conda-forge package
 CONDA="helm:kubernetes-helm kube-apiserver:kubernetes-server kubectl:kubernetes-client etcd:etcd"
 
@@ -32,6 +32,14 @@ if [ -n "$packages" ] && command -v micromamba >/dev/null; then
     [ -d .tools/conda-meta ] && action=install || action=create
     micromamba $action --quiet --yes --prefix "$PWD/.tools" --channel conda-forge $packages || true
 fi
+
+# Never installed: the tests only read its source, for the signatures of what the agent calls.
+for version in 2.7.1 2.14.0; do
+    ls .tools/wheels/torch_npu-$version-*.whl >/dev/null 2>&1 ||
+        "${PYTHON:-python3}" -m pip download --quiet --no-deps --only-binary :all: --dest .tools/wheels \
+            --python-version 3.11 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
+            torch_npu==$version || true
+done
 
 packages=$(missing $DEBIAN $CONDA)
 if [ -n "$packages" ]; then

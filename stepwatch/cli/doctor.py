@@ -35,6 +35,7 @@ WINDOWS_OFF = {
     "user_profiler": "The job's own profiler is on. Windows resume when it stops.",
     "detach_failed": "CUPTI could not be detached after a window. Restart the job with timers_only.",
     "memory_growth": "Windows made the job's memory grow. Try a later torch.",
+    "budget": "Its steps are so short that the timers use up overhead_budget. Raise it, or use `profile`.",
     "stays_slow": "The job has been slower since a window. Windows resume if its speed comes back.",
     "repeated_failures": "The daemon's log says why. A good `stepwatch profile` turns them on again.",
     **doctor_ascend.WINDOWS_OFF,

@@ -23,7 +23,7 @@ def test_a_range_that_spans_windows_is_safe_and_memory_stays_flat(node):
                 open_window()
             if number == 20:
                 filled = psutil.Process().memory_info().rss
-        assert psutil.Process().memory_info().rss - filled < 15e6
+        assert psutil.Process().memory_info().rss - filled < 3e6
         """,
     )
 

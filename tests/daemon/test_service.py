@@ -9,6 +9,7 @@ import pytest
 from stepwatch.agent import wire
 from stepwatch.exporters.reference import reference
 from tests.support.agents import connect, hello, report
+from tests.support.clock import SkewedClock
 from tests.support.nvml_double import NvmlDouble, h100, h100_with_mig, mig_instance
 from tests.support.processes import http_get
 from tests.support.prometheus import check_metrics
@@ -105,6 +106,15 @@ def test_a_hung_driver_is_logged_once_and_stops_neither_scrapes_nor_sigterm(node
     assert output.endswith("stopped\n")
     assert not node.socket.exists()
     assert children and not any(child.is_running() for child in children)
+
+
+def test_sampling_goes_on_after_the_clock_is_set_back(node):
+    clock, double = SkewedClock(node.folder, 0), NvmlDouble(node.folder, [h100()])
+    daemon = node.serve(env=clock.env | double.env)
+    clock.set(-86400)
+    for watts in (300, 400):
+        double.set(0, power_watts=watts)
+        daemon.wait_for(lambda watts=watts: daemon.value("stepwatch_device_power_watts") == watts)
 
 
 def test_a_second_daemon_takes_nothing_from_the_first(node):

@@ -143,6 +143,14 @@ def test_windows_stop_after_three_failures_in_a_row():
     assert len(job.sent) == asked
 
 
+@pytest.mark.parametrize(("utilization", "off"), [(0.5, "budget"), (0.99, None)])
+def test_timers_that_the_device_does_not_hide_use_up_the_budget(utilization, off):
+    job = Job()
+    job.run(10, utilization=utilization)
+    job.window()
+    assert job.run(10, utilization=utilization, always_on_seconds=1).windows_off == off
+
+
 def test_steady_growth_gives_a_time_to_out_of_memory():
     memory = Job().run(2000, leak=20_000_000).memory
     assert memory.growth_bytes_per_second == pytest.approx(1e7, rel=0.05)

@@ -8,9 +8,9 @@ from collections import Counter
 import psutil
 import pytest
 
+from tests.support.clock import SkewedClock
 from tests.support.processes import STEPWATCH, line_of, new_node
 from tests.support.prometheus import Prometheus, free_address
-from tests.support.tools import require_tool
 
 JOB = """
 import pathlib, time, torch, torch.distributed as dist
@@ -46,8 +46,8 @@ def test_windows_agree_and_the_straggler_and_the_hanging_rank_are_named(node):
     host, port = free_address().split(":")
     with new_node() as other:
         settings = {"window_interval": "2s", "stall_after": "3s", "verdict_span": "15m"}
-        ahead = [require_tool("faketime"), "-f", "+7s"]
-        daemons = node.serve(**settings), other.serve(wrapper=ahead, **settings)
+        ahead = SkewedClock(other.folder, 7).env
+        daemons = node.serve(**settings), other.serve(env=ahead, **settings)
         prometheus = Prometheus(node, daemons, rule_files=[str(node.folder / "out" / "rules.yml")])
         launchers = [
             place.start(
@@ -56,7 +56,7 @@ def test_windows_agree_and_the_straggler_and_the_hanging_rank_are_named(node):
                     *(f"--node-rank={index}", f"--nproc-per-node={2 - index}"),
                     *(f"--master-addr={host}", f"--master-port={port}", script),
                 ],
-                {"GLOO_SOCKET_IFNAME": "lo"},
+                {"GLOO_SOCKET_IFNAME": "lo", **(ahead if index else {})},
             )
             for index, place in enumerate((node, other))
         ]
