@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from stepwatch.analysis.data_sheets import data_sheet_roofs
 from stepwatch.analysis.formulas import Demand
+from stepwatch.analysis.intervals import intersect, total
 from stepwatch.analysis.kernel_classes import MATRIX_CLASSES
+from stepwatch.analysis.occupancy import by_engine
 from stepwatch.analysis.operations import Operation, Operations
 from stepwatch.analysis.operators import CallTree
 from stepwatch.analysis.pacing import Pacing
@@ -73,8 +75,15 @@ def _with_rates(flops: Flops, analysis: Analysis, timeline: Timeline, pacing: Pa
         steps = analysis.covered_steps * units / (units + pacing.warm_up_units)
         per_step = counted / steps
         if analysis.unprofiled_step_seconds:
-            seconds = analysis.unprofiled_step_seconds * steps
+            # A young job's host runs ahead of the device, so its steps look shorter than their work.
+            seconds = max(analysis.unprofiled_step_seconds * steps, _busy_seconds(timeline, pacing))
     return replace(flops, per_step=per_step, per_second=counted / seconds if seconds > 0 else None)
+
+
+def _busy_seconds(timeline: Timeline, pacing: Pacing) -> float:
+    """Without collectives, in which a window's other ranks make this one wait."""
+    computing = by_engine(timeline.work)[0]
+    return total(intersect(computing, [pacing.span])) / 1e9
 
 
 def _entries(operations: Operations) -> tuple[RooflineEntry, ...]:

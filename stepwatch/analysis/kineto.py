@@ -95,13 +95,17 @@ class _Events:
         return start, (start + round(event.dur * 1000) if event.dur and event.dur > 0 else start)
 
     def spans(self, *categories: str) -> list[Span]:
+        """Most events are spans, so this loop makes as few calls as it can."""
         spans = []
+        origin, intern = self.origin_us, sys.intern
         for event in self.of(*categories):
-            if event.ts is not None:
-                start, end = self.interval(event)
-                spans.append(span := Span(start, end, sys.intern(event.name or ""), _thread(event.tid)))
-                if event.args and event.args.input_dims:
-                    span.inputs = self._inputs(event.args)
+            if (time := event.ts) is not None:
+                start, duration, tid = round((time - origin) * 1000), event.dur, event.tid
+                end = start + round(duration * 1000) if duration and duration > 0 else start
+                span = Span(start, end, intern(event.name or ""), tid if type(tid) is int else _thread(tid))
+                if (arguments := event.args) is not None and arguments.input_dims:
+                    span.inputs = self._inputs(arguments)
+                spans.append(span)
         return spans
 
     def _inputs(self, arguments: Arguments) -> RawInputs:

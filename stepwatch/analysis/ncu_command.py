@@ -5,7 +5,7 @@ import re
 COMMAND_START = "STEPWATCH_HANDOVER="
 _COMMAND = COMMAND_START + (
     "20:1 stepwatch run -- ncu --profile-from-start off --clock-control none "
-    "--set roofline {filter}--csv --page raw --log-file kernels.csv COMMAND"
+    "--set roofline --section Occupancy {filter}--csv --page raw --log-file kernels.csv COMMAND"
 )
 
 

@@ -32,6 +32,7 @@ class Peaks(Struct, frozen=True, kw_only=True):
     # By arithmetic. The sparse rate counts the zeros too.
     burst: dict[_Name, Rate] = {}
     sustained: dict[_Name, Rate] = {}
+    calibration: dict[_Name, Rate] = {}  # sustained, with the device's counters on
     bandwidth: dict[_Name, Rate] = {}  # dram, l2, host_to_device, device_to_host
     skipped: dict[str, str] = {}  # and why
 
@@ -43,6 +44,7 @@ class Peaks(Struct, frozen=True, kw_only=True):
             tool=", ".join(dict.fromkeys([*earlier.tool.split(", "), self.tool])),
             burst=earlier.burst | self.burst,
             sustained=earlier.sustained | self.sustained,
+            calibration=earlier.calibration | self.calibration,
             bandwidth=earlier.bandwidth | self.bandwidth,
             skipped={
                 name: why for name, why in (earlier.skipped | self.skipped).items() if name not in measured
@@ -73,7 +75,7 @@ def estimate(
     tensor_active: float, clock_hertz: float, device_name: str, peaks: Peaks | None, arithmetic: str = "bf16"
 ) -> Estimate | None:
     """The counters do not say which arithmetic ran, so the caller has to."""
-    rate = peaks.sustained.get(arithmetic) if peaks else None
+    rate = peaks.calibration.get(arithmetic) if peaks else None
     if rate and rate.tensor_active and rate.clock_hertz and rate.tensor_active >= _CALIBRATING_ACTIVITY:
         per_cycle = rate.per_second / (rate.tensor_active * rate.clock_hertz)
         roofs = device_roofs(device_name, peaks)

@@ -64,10 +64,10 @@ def command(
         chosen = _choose(sample, device)
         if not (force or from_cutlass):
             _refuse_if_in_use(sample, chosen)
-        if by_torch:
-            results = list(_measure(sample, chosen, wanted, seconds))
-        else:
-            results = [_by_cutlass(each, from_cutlass) for each in chosen]
+    if by_torch:
+        results = list(_measure(chosen, wanted, seconds))
+    else:
+        results = [_by_cutlass(each, from_cutlass) for each in chosen]
     if as_json:
         print_json({"schema": 1, "devices": results})
     for peaks in results:
@@ -106,10 +106,6 @@ def _choose(sample: Callable[[], Sweep], wanted: str | None) -> list[Device]:
         raise UserError(str(error)) from None
 
 
-def _reading(sample: Callable[[], Sweep], uuid: str) -> Device | None:
-    return next((device for device in sample().devices if device.uuid == uuid), None)
-
-
 def _refuse_if_in_use(sample: Callable[[], Sweep], chosen: list[Device]) -> None:
     time.sleep(_WATCH_SECONDS)
     for device in sample().devices:
@@ -119,24 +115,27 @@ def _refuse_if_in_use(sample: Callable[[], Sweep], chosen: list[Device]) -> None
             )
 
 
-def _measure(
-    sample: Callable[[], Sweep], chosen: list[Device], wanted: Sequence[str], seconds: float
-) -> Iterator[Peaks]:
+def _measure(chosen: list[Device], wanted: Sequence[str], seconds: float) -> Iterator[Peaks]:
     if find_spec("torch") is None:
         raise UserError("peak needs torch: pip install 'stepwatch[torch]'", status=1)
     # The driver and CUDA number devices differently, so CUDA is given the UUIDs before it starts.
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(each.uuid for each in chosen if each.kind != "cpu")
     import torch
 
+    from stepwatch.peak import readers
     from stepwatch.peak.measure import Benchmark
 
     for number, each in enumerate(chosen):
         if each.kind != "cpu" and not (torch.cuda.is_available() and number < torch.cuda.device_count()):
             raise UserError(f"torch {torch.__version__} cannot use {each.uuid}", status=1)
         target = torch.device("cpu") if each.kind == "cpu" else torch.device("cuda", number)
-        benchmark = Benchmark(target, partial(_reading, sample, each.uuid), seconds, partial(_show, each))
-        yield benchmark.run(each, wanted)
+        benchmark = Benchmark(target, readers.clock_and_power(each), seconds, partial(_show, each))
+        peaks = benchmark.run(each, wanted)
+        if each.kind == "gpu" and "tensor_active" not in each.unsupported:
+            with readers.as_the_daemon_does(each) as read:
+                peaks = benchmark.calibrated(peaks, read)
         _end_progress()
+        yield peaks
 
 
 def _by_cutlass(device: Device, results: Path | None) -> Peaks:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+from msgspec.structs import replace
 
 from stepwatch.analysis.peaks import Peaks, Rate
 from stepwatch.peak import ARITHMETICS, LINKS, loads
@@ -18,6 +19,8 @@ _BURST_SECONDS = 0.01  # too short for the power limit to act
 _BURSTS = 3
 _REST_SECONDS = 0.04
 _BATCH_SECONDS = 0.1
+_ON_TENSOR_CORES = ("tf32", "fp16", "bf16", "fp8", "int8")
+_CALIBRATION_SECONDS = 1.3
 _SETTLING_SHARE = 0.25  # of a sustained run, in which the clock falls to what the power limit allows
 
 
@@ -44,10 +47,14 @@ class Benchmark:
                 burst[name], sizes[name] = max(rates, key=lambda rate: rate.per_second), rates[-1].shape[0]
         for number, name in enumerate(links):
             with self._stage(name, "bandwidth", 0.15 + 0.1 * number / len(links)):
-                bandwidth[name] = self._sustain(loads.traffic(name, self._device), self._seconds / 3)
+                bandwidth[name] = self._sustain(
+                    loads.traffic(name, self._device), self._seconds / 3, self._read
+                )
         for number, (name, size) in enumerate(sizes.items()):
-            with self._stage(name, "sustained", 0.25 + 0.75 * number / len(sizes)):
-                sustained[name] = self._sustain(loads.product(name, size, self._device), self._seconds)
+            with self._stage(name, "sustained", 0.25 + 0.55 * number / len(sizes)):
+                sustained[name] = self._sustain(
+                    loads.product(name, size, self._device), self._seconds, self._read
+                )
         if self._device.type == "cuda":
             torch.cuda.empty_cache()
         return Peaks(
@@ -60,6 +67,16 @@ class Benchmark:
             bandwidth=bandwidth,
             skipped=self._skipped,
         )
+
+    def calibrated(self, peaks: Peaks, read: Read) -> Peaks:
+        """With shorter runs beside which `read` gives the tensor activity too."""
+        rates = {}
+        names = [name for name in _ON_TENSOR_CORES if name in peaks.sustained]
+        for number, name in enumerate(names):
+            with self._stage(name, "calibration", 0.8 + 0.2 * number / len(names)):
+                load = loads.product(name, peaks.sustained[name].shape[0], self._device)
+                rates[name] = self._sustain(load, min(self._seconds, _CALIBRATION_SECONDS), read)
+        return replace(peaks, calibration=rates)
 
     @contextmanager
     def _stage(self, name: str, kind: str, done: float) -> Iterator[None]:
@@ -80,16 +97,14 @@ class Benchmark:
             for _ in range(_BURSTS):
                 time.sleep(_REST_SECONDS if self._device.type == "cuda" else 0)
                 times.append(self._time(load, launches))
-            rate = rate_with([self._read()], load.amount * launches / min(times), load.shape)
-            # Tensor activity is a mean, which would take in the rests.
-            yield Rate(rate.per_second, rate.shape, rate.clock_hertz, rate.power_watts)
+            yield rate_with([self._read()], load.amount * launches / min(times), load.shape)
             if min(times) / launches > _LONGEST_LAUNCH_SECONDS:
                 return
 
-    def _sustain(self, load: loads.Load, seconds: float) -> Rate:
+    def _sustain(self, load: loads.Load, seconds: float, read: Read) -> Rate:
         batch = max(1, round(min(_BATCH_SECONDS, seconds / 4) / self._warm_up(load)))
         self._repeat(load, batch, seconds * _SETTLING_SHARE)
-        with watching(self._read) as readings:
+        with watching(read) as readings:
             per_second = self._repeat(load, batch, seconds * (1 - _SETTLING_SHARE))
         return rate_with(readings, per_second, load.shape)
 

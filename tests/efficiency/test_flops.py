@@ -121,6 +121,12 @@ def test_rates_follow_the_unprofiled_step_and_the_data_sheet(tmp_path):
     assert addition.roof_ratio == pytest.approx(3 * 2 * SIZE**2 / 50e-6 / 3350e9)
 
 
+def test_a_host_that_ran_ahead_does_not_inflate_the_rate(tmp_path):
+    timers = timers_of(products_and_additions)
+    found = window(tmp_path, products_and_additions, baseline=replace(timers, seconds=timers.seconds / 2))
+    assert found.flops.per_second == pytest.approx(PRODUCT_FLOPS / 300e-6)
+
+
 def test_micro_batches_add_up_to_a_step(tmp_path):
     baseline = replace(timers_of(products_and_additions), steps=10)
     found = window(tmp_path, products_and_additions, baseline=baseline, unit="micro_batch")
@@ -154,7 +160,7 @@ def test_the_kernel_tells_tf32_from_fp32(tmp_path, kernel, arithmetic):
     [
         ("void at::native::(anonymous namespace)::softmax<float, 4>(float*)", "-k regex:softmax -c"),
         ("x; rm -rf $HOME", "-k regex:HOME -c"),
-        ("_ZN7cutlass6KernelE", "roofline --csv"),
+        ("_ZN7cutlass6KernelE", "Occupancy --csv"),
     ],
 )
 def test_the_ncu_command_names_the_bare_function(kernel, pattern):

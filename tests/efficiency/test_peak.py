@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 
 import pytest
@@ -48,7 +49,8 @@ def measured(uuid, sustained=600e12):
         measured_at=1.0,
         tool="torch",
         burst={"bf16": Rate(800e12), "fp32": Rate(50e12)},
-        sustained={"bf16": rate, "fp32": Rate(50e12, clock_hertz=1980e6, tensor_active=0.001)},
+        sustained={"bf16": Rate(sustained)},
+        calibration={"bf16": rate, "fp32": Rate(50e12, clock_hertz=1980e6, tensor_active=0.001)},
         bandwidth={"dram": Rate(3e12), "host_to_device": Rate(50e9)},
     )
 
@@ -94,6 +96,30 @@ def test_rates_are_work_over_time_with_the_readings_beside_them(monkeypatch):
     )
     assert (peaks.burst["bf16"].clock_hertz, peaks.burst["bf16"].power_watts) == (1.5e9, 690)
     assert peaks.skipped == {"int8": "not implemented"}
+
+
+def test_rates_get_the_clock_and_power_and_calibration_the_counters_too(node):
+    """The CPU does the work, and a made-up card the readings."""
+    double = NvmlDouble(node.folder, [h100(power_watts=100), h100(tensor_active=0.75)])
+    source = f"""
+        import msgspec, torch
+        from stepwatch.peak import measure, readers
+        from stepwatch.readings import Device
+
+        card = Device(uuid="{double.uuid(1)}", kind="gpu", vendor="nvidia", model="", index=1)
+        measure._SIZES["cpu"] = (32,)
+        benchmark = measure.Benchmark(torch.device("cpu"), readers.clock_and_power(card), 1, lambda *_: None)
+        peaks = benchmark.run(card, ["bf16"])
+        with readers.as_the_daemon_does(card) as read:
+            while not (peaks := benchmark.calibrated(peaks, read)).calibration["bf16"].tensor_active:
+                pass
+        print("peaks:", msgspec.json.encode(peaks).decode())
+        """
+    output = node.start([sys.executable, node.script(source)], env=double.env).finish()
+    peaks = json.loads(output.partition("peaks:")[2].splitlines()[0])
+    burst, calibration = peaks["burst"]["bf16"], peaks["calibration"]["bf16"]
+    assert (burst["clock_hertz"], burst["power_watts"], burst["tensor_active"]) == (1800e6, 500, None)
+    assert calibration["tensor_active"] == pytest.approx(0.75, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -88,14 +88,16 @@ def test_peak_is_within_5_percent_of_a_plain_loop(node, start):
 
     print(f"\n{peaks['device_name']}: peak took {took:.0f} s, and skipped {peaks['skipped']}")
     print(
-        f"{'TFLOP/s':12}{'burst':>8}{'sustained':>10}{'plain':>8}{'error':>8}{'MHz':>6}{'W':>5}{'tensor':>7}"
+        f"{'TFLOP/s':12}{'burst':>8}{'sustained':>10}{'plain':>8}{'error':>8}"
+        f"{'MHz':>6}{'W':>5}{'counters on':>12}{'tensor':>7}"
     )
     for name, rate in sustained.items():
+        counted = peaks["calibration"].get(name, {"per_second": 0, "tensor_active": 0})
         print(
             f"{name:12}{peaks['burst'][name]['per_second'] / 1e12:8.1f}{rate['per_second'] / 1e12:10.1f}"
             f"{plain.get(name, 0) / 1e12:8.1f}{errors.get(name, 0):+8.1%}"
             f"{(rate['clock_hertz'] or 0) / 1e6:6.0f}{rate['power_watts'] or 0:5.0f}"
-            f"{rate['tensor_active'] or 0:7.0%}"
+            f"{counted['per_second'] / 1e12:12.1f}{counted['tensor_active'] or 0:7.0%}"
         )
     print(
         "GB/s:",
@@ -172,7 +174,17 @@ def estimate_errors(node, readings, arithmetic, counted):
 
 def test_ncu_captures_just_the_handed_over_steps_and_analyze_draws_their_roofline():
     ncu = [require_tool("ncu"), "--profile-from-start", "off", "--clock-control", "none", "--set", "roofline"]
-    output = ["--csv", "--page", "raw", "--log-file", "kernels.csv", "--export", "kernels"]
+    output = [
+        "--section",
+        "Occupancy",
+        "--csv",
+        "--page",
+        "raw",
+        "--log-file",
+        "kernels.csv",
+        "--export",
+        "kernels",
+    ]
     with new_node() as node:
         command = [*STEPWATCH, "run", "--", *ncu, *output, sys.executable, JOBS / "marked_steps.py"]
         job = node.start(command, env={"STEPWATCH_HANDOVER": "20:2"})
@@ -195,7 +207,7 @@ def test_ncu_captures_just_the_handed_over_steps_and_analyze_draws_their_rooflin
         done = sum(entry["flops_per_second"] * entry["seconds"] for entry in products)
         assert done == pytest.approx(2 * 2 * 2 * 4096**3, rel=0.1)  # two steps of two products
         assert {entry["bound"] for entry in products} == {"compute"}
-        assert all(entry["roof_ratio"] and entry["verdict"] for entry in entries)
+        assert all(entry["roof_ratio"] and entry["occupancy_ratio"] for entry in entries)
         assert page.returncode == 0, page.stderr
         keep("kernels.html", node.folder / "kernels.html")
         assert "roofline" in (node.folder / "kernels.html").read_text().lower()
