@@ -110,7 +110,8 @@ def _judged_by_totals(timeline: Timeline, totals: StepTotals, listed_ratio: floa
         idle_seconds=totals.free,
         communication_overlap_ratio=totals.overlapped / communicating if communicating else None,
         cause=verdict.cause,
-        findings=verdict.findings,
+        # The usual evidence counts the collectives, which the totals do not.
+        findings=tuple(replace(each, evidence="By step_trace_time.csv.") for each in verdict.findings),
         ledger=verdict.ledger,
         notes=verdict.notes,
         defect=None,

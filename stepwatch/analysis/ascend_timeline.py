@@ -6,7 +6,6 @@ from stepwatch.analysis import ascend_operators
 from stepwatch.analysis.ascend_events import Events
 from stepwatch.analysis.ascend_tables import Task
 from stepwatch.analysis.evidence import WindowRecord
-from stepwatch.analysis.thresholds import FINDING_SHARE
 from stepwatch.analysis.timeline import Span, Timeline, Work, WorkKind
 from stepwatch.analysis.wording import duration
 
@@ -72,7 +71,7 @@ def _notes(tasks: list[Task], timeline: Timeline) -> tuple[str, ...]:
     notes = [] if timeline.calls else [_NO_HOST]
     if timeline.steps and (span := timeline.measured_span):
         lead = span[0] - timeline.steps[0].start
-        if lead >= FINDING_SHARE * (span[1] - span[0]):
+        if lead >= _NOTABLE_SHARE * (span[1] - span[0]):
             notes.append(
                 f"The ledger starts at the first kernel, and leaves out the {duration(lead / 1e9)} before it."
             )
