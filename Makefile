@@ -22,6 +22,7 @@ test-gpu:
 
 docs: $(VENV)/.installed
 	$(BIN)/python -m stepwatch.exporters.reference > docs/metrics.md
+	$(BIN)/stepwatch generate --out dashboards/generated
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

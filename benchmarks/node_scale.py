@@ -33,7 +33,7 @@ def measure(daemon, title):
     memory = psutil.Process(daemon.pid).memory_info().rss / 2**20
     milliseconds = statistics.median(times) * 1e3
     print(
-        f"{title}: {len(series)} series, {of_one_rank} a rank, {milliseconds:.1f} ms a scrape, {memory:.0f} MiB"
+        f"{title}: {len(series)} series, {of_one_rank} a rank, {milliseconds:.1f} ms, {memory:.0f} MiB"
     )
 
 

@@ -15,7 +15,7 @@ def read(source: Source) -> Analysis:
         import ncu_report
     except ImportError:
         raise TraceError(
-            "reading an Nsight Compute report needs `pip install 'stepwatch[ncu]'`; or export it with "
+            "reading an Nsight Compute report needs `pip install ncu-report`; or export it with "
             "`ncu --import FILE --csv --page raw`"
         ) from None
     with source.as_plain_file(".ncu-rep") as path:

@@ -117,7 +117,7 @@ def _refuse_if_in_use(sample: Callable[[], Sweep], chosen: list[Device]) -> None
 
 def _measure(chosen: list[Device], wanted: Sequence[str], seconds: float) -> Iterator[Peaks]:
     if find_spec("torch") is None:
-        raise UserError("peak needs torch: pip install 'stepwatch[torch]'", status=1)
+        raise UserError("peak needs torch: pip install torch", status=1)
     # The driver and CUDA number devices differently, so CUDA is given the UUIDs before it starts.
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(each.uuid for each in chosen if each.kind != "cpu")
     import torch
