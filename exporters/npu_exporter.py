@@ -78,6 +78,14 @@ def families(snapshot: Snapshot) -> Iterator[Family]:
     for device, labels in chips:
         names.add_sample(names.name, labels | {"name": device.model}, 1)
     yield names
+    memory = Family("npu_chip_info_process_info", "A process's memory on the chip, MiB.", "gauge")
+    for device, labels in chips:
+        for process in device.processes or ():
+            if process.memory_bytes is not None:
+                own = {"process_id": str(process.pid)}
+                memory.add_sample(memory.name, labels | own, process.memory_bytes // _MIB)
+    if memory.samples:
+        yield memory
     for name, (text, read) in _GAUGES.items():
         family = Family(f"npu_chip_info_{name}", text, "gauge")
         for device, labels in chips:

@@ -16,6 +16,7 @@ _EPOCH = re.compile(r"([0-9]{10,18})(?:[.,]([0-9]*))?")
 _ROUNDED_EPOCH = re.compile(r"\d[.,]\d{0,12}e\+?1[3-9]", re.IGNORECASE)
 _PIPE = re.compile(r"(?:ai[cv] )?(mac|vec|scalar|mte[123]|fixpipe) ratio")
 _UNKNOWN = ("", "N/A")
+_SUMMARY_ROWS = ("total", "totals", "grand total")  # which a spreadsheet's user may add
 
 
 class Task(Struct, gc=False):
@@ -85,7 +86,8 @@ def _table(text: str, clue: str, lack: str) -> Table:
 
 
 def _data_rows(table: Table) -> list[Record]:
-    if not (rows := [row for row in table.rows if not table.is_header(row)]):
+    rows = [row for row in table.rows if not table.is_header(row) and key(row(0)) not in _SUMMARY_ROWS]
+    if not rows:
         raise TraceError("the table has no rows")
     return rows
 

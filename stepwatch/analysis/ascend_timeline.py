@@ -38,7 +38,8 @@ def _add_work(tasks: list[Task], events: Events, timeline: Timeline) -> None:
     launches = events.launches(origin, timeline.training_thread if timeline.record else None)
 
     def add(task: Task, kind: WorkKind, label: str, device: str) -> None:
-        if call := launches.get(task.start):
+        # The table and the trace round a start separately, so they can differ by a nanosecond.
+        if call := launches.get(task.start) or launches.get(task.start + 1) or launches.get(task.start - 1):
             call.has_work = True
         timeline.work.append(
             Work(task.start - origin, task.end - origin, kind, task.name, label, device, call)

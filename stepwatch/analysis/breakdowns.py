@@ -85,8 +85,9 @@ def by_kernel_class(timeline: Timeline) -> tuple[Row, ...]:
     rows = []
     for name, group in groups.items():
         calls = [work.call for work in group if work.call and work.call.kind != "graph"]
-        host = sum(call.end - call.start for call in calls)
-        rows.append(Row(name, len(group), host / 1e9, sum(work.end - work.start for work in group) / 1e9))
+        # Ascend's launches include their wait in torch_npu's queue, so they overlap and cannot be summed.
+        host = None if timeline.format == "ascend" else sum(call.end - call.start for call in calls) / 1e9
+        rows.append(Row(name, len(group), host, sum(work.end - work.start for work in group) / 1e9))
     return largest_first(rows)
 
 

@@ -35,7 +35,7 @@ _FOLDER_READERS: tuple[tuple[str, str], ...] = (
 # For private formats, whose first bytes may change with any release.
 _BY_SUFFIX = {".nsys-rep": "nsys_rep", ".qdrep": "nsys_rep", ".ncu-rep": "ncu_rep"}
 
-_UNKNOWN_FORMAT = "unknown format: it is not a JSON object, nor a report of Nsight or the CUTLASS profiler"
+_UNKNOWN_FORMAT = "unknown format: it is not a JSON object, nor a report of Nsight, CUTLASS or Ascend"
 
 
 def read(source: Source) -> Timeline | Analysis:

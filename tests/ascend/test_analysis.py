@@ -13,7 +13,8 @@ FOLDERS = [
     *("level0_rank0_ascend_pt", "level1_pipe_rank0_ascend_pt", "cann83_level2_rank0_ascend_pt"),
     *("old2023_l0bw_excerpt_ascend_pt", "quoted_tab_excerpt"),
 ]
-HEADER = "Step Id,Name,Type,Accelerator Core,Start Time(us),Duration(us),aic_mac_ratio,aic_mte2_ratio,aiv_vec_ratio"
+HEADER = "Step Id,Name,Type,Accelerator Core,Start Time(us),Duration(us),"
+HEADER += "aic_mac_ratio,aic_mte2_ratio,aiv_vec_ratio"
 # Name, type, core, start, duration and pipes. The collective lies half beside the last product.
 STEP = [
     *(("mm", "MatMulV3", "AI_CORE", 100 * n, 100, "0.85,0.95,0") for n in range(10)),
@@ -83,6 +84,16 @@ def test_a_lone_trace_view_matches_its_own_overlap_analysis(folder):
     assert len(analysis.ai_cpu_kernels) == (2 if folder == "small_trace" else 0)
 
 
+@pytest.mark.parametrize("folder", FOLDERS[:2])
+def test_every_row_of_the_table_is_traced_to_the_operator_that_launched_it(folder):
+    analysis, known = analyze_file(corpus(f"ascend/{folder}")), expected(folder)
+
+    collectives = next(row for row in analysis.operators if row.name == "HcclAllreduce")
+    communication = known["duration_sum_us"] - known["compute_duration_sum_us"]
+    assert collectives.device_seconds * 1e6 == pytest.approx(communication)
+    assert sum(row.device_seconds for row in analysis.operators) >= analysis.kernel_seconds
+
+
 def test_a_table_gives_the_ledger_the_bounds_and_the_ai_cpu(tmp_path):
     analysis = analyse(tmp_path, table())
 
@@ -96,7 +107,7 @@ def test_a_table_gives_the_ledger_the_bounds_and_the_ai_cpu(tmp_path):
 
 
 def test_a_table_that_a_spreadsheet_saved_reads_the_same(tmp_path):
-    saved = "\ufeff" + table().replace("\t", "").replace(",", ";").replace(".", ",")
+    saved = "\ufeff" + table().replace("\t", "").replace(",", ";").replace(".", ",") + "Total;;;;9;9"
     assert analyse(tmp_path, saved) == analyse(tmp_path, table())
 
 

@@ -40,6 +40,7 @@ def prometheus_for(node, daemon):
 def test_the_node_dashboard_fills_and_an_idle_pod_alerts(node):
     double = AscendDouble(node.folder, chips=2)
     double.set(0, hbm_bandwidth=30, health=1, error0=0x8C084E00, error1=0x80E01801)
+    double.set(0, **processes({1 << 23: 5 << 30}))
     double.set(1, **IDLE)
     with Kubelet(node.kubelet_socket, [pod("busy", 4), pod("forgot", 5)]):
         daemon = node.serve("--npu-exporter-metrics", env=double.env)
@@ -72,10 +73,22 @@ def test_the_node_dashboard_fills_and_an_idle_pod_alerts(node):
         "container_name": "main",
     }
     expected = {
-        "utilization": 61, "overall_utilization": 83, "vector_utilization": 35, "cube_utilization": 57,
-        "hbm_used_memory": 3400, "hbm_total_memory": 65536, "hbm_bandwidth_utilization": 30,
-        "used_memory": None, "power": 312.5, "voltage": 0.86, "aicore_current_freq": 1800,
-        "health_status": 0, "error_code": 0x80E01801, "error_code_1": 0x8C084E00, "error_code_2": None,
+        "utilization": 61,
+        "overall_utilization": 83,
+        "vector_utilization": 35,
+        "cube_utilization": 57,
+        "hbm_used_memory": 3400,
+        "hbm_total_memory": 65536,
+        "hbm_bandwidth_utilization": 30,
+        "used_memory": None,
+        "process_info": 5120,
+        "power": 312.5,
+        "voltage": 0.86,
+        "aicore_current_freq": 1800,
+        "health_status": 0,
+        "error_code": 0x80E01801,
+        "error_code_1": 0x8C084E00,
+        "error_code_2": None,
     }
     assert {name: daemon.value(f"npu_chip_info_{name}", **labels) for name in expected} == expected
     assert (daemon.value("npu_chip_info_health_status", id="5"), daemon.value("machine_npu_nums")) == (1, 2)

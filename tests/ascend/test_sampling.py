@@ -60,13 +60,25 @@ def test_a_910b_gives_every_reading_in_base_units(rig):
     identity = (npu.uuid, npu.kind, npu.model, npu.index, npu.minor, npu.pci_bus_id, npu.driver_version)
     assert identity == (node.double.uuid(), "npu", "910B3-Ascend-V1", 0, 4, "0000:C1:00.0", "25.2.0")
     assert readings(npu) == {
-        "utilization": 0.83, "sm_active": 0.61, "vector_active": 0.35, "tensor_active": 0.57,
-        "memory_type": "hbm", "memory_used_bytes": 3400 * MIB, "memory_total_bytes": 65536 * MIB,
-        "dram_active": 0.22, "power_watts": 312.5, "voltage_volts": 0.86,
-        "temperature_celsius": 48, "memory_temperature_celsius": 41,
-        "sm_clock_hertz": 1.8e9, "sm_clock_max_hertz": 1.85e9, "memory_clock_hertz": 1.6e9,
-        "health_level": 2, "error_codes": (0x80E01801,),
-        "ecc_corrected_errors": 7, "ecc_uncorrected_errors": 1,
+        "utilization": 0.83,
+        "sm_active": 0.61,
+        "vector_active": 0.35,
+        "tensor_active": 0.57,
+        "memory_type": "hbm",
+        "memory_used_bytes": 3400 * MIB,
+        "memory_total_bytes": 65536 * MIB,
+        "dram_active": 0.22,
+        "power_watts": 312.5,
+        "voltage_volts": 0.86,
+        "temperature_celsius": 48,
+        "memory_temperature_celsius": 41,
+        "sm_clock_hertz": 1.8e9,
+        "sm_clock_max_hertz": 1.85e9,
+        "memory_clock_hertz": 1.6e9,
+        "health_level": 2,
+        "error_codes": (0x80E01801,),
+        "ecc_corrected_errors": 7,
+        "ecc_uncorrected_errors": 1,
         "processes": (DeviceProcess(4242, 5 << 32),),
     }
 
