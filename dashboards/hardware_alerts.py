@@ -44,6 +44,14 @@ ALERTS = (
             )""",
     ),
     Alert(
+        name="StepwatchDeviceUnhealthy",
+        severity="critical",
+        dashboard="node",
+        summary="The driver reports a major or critical alarm of an NPU.",
+        description=f"{DEVICE} is at health level {{{{ $value }}}} of 3.",
+        query="max by ($DEVICE) (stepwatch_device_health_level) >= 2",
+    ),
+    Alert(
         name="StepwatchUncorrectedEcc",
         severity="critical",
         dashboard="node",

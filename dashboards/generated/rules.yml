@@ -373,6 +373,15 @@ groups:
       description: '{{ $value }} device(s) reported XID {{ $labels.code }} in the last 30m.'
       dashboard_url: http://localhost:3000/d/stepwatch-fleet?from=now-3h&to=now{{ with $labels.owner }}&var-owner={{ . | urlquery }}{{ end }}
       runbook_url: docs/alerts.md#stepwatchapplicationxid
+  - alert: StepwatchDeviceUnhealthy
+    expr: max by (instance, uuid) (stepwatch_device_health_level) >= 2
+    labels:
+      severity: critical
+    annotations:
+      summary: The driver reports a major or critical alarm of an NPU.
+      description: '{{ $labels.uuid }} on {{ $labels.instance }} is at health level {{ $value }} of 3.'
+      dashboard_url: http://localhost:3000/d/stepwatch-node?from=now-3h&to=now{{ with $labels.instance }}&var-instance={{ . | urlquery }}{{ end }}
+      runbook_url: docs/alerts.md#stepwatchdeviceunhealthy
   - alert: StepwatchUncorrectedEcc
     expr: |-
       max by (instance, uuid) (

@@ -17,7 +17,7 @@ from stepwatch.dashboards.settings import Settings
 from stepwatch.readings import Device, DeviceProcess
 from tests.ascend.jobs import start_job
 from tests.dashboards.queries import panel_queries, run
-from tests.support.ascend_double import IDLE, AscendDouble
+from tests.support.ascend_double import IDLE, AscendDouble, processes
 from tests.support.kubelet import Kubelet, Pod
 from tests.support.prometheus import Prometheus
 from tests.support.tools import ROOT, require_tool
@@ -38,15 +38,18 @@ def prometheus_for(node, daemon):
 
 
 def test_the_node_dashboard_fills_and_an_idle_pod_alerts(node):
-    double = AscendDouble(node.folder, chips=2)
+    double = AscendDouble(node.folder, chips=3)
     double.set(0, hbm_bandwidth=30, health=1, error0=0x8C084E00, error1=0x80E01801)
     double.set(0, **processes({1 << 23: 5 << 30}))
     double.set(1, **IDLE)
+    double.set(2, health=2)
     with Kubelet(node.kubelet_socket, [pod("busy", 4), pod("forgot", 5)]):
         daemon = node.serve("--npu-exporter-metrics", env=double.env)
         prometheus = prometheus_for(node, daemon)
         prometheus.wait_for(IDLE_ALERT % "forgot")
         assert prometheus.query(IDLE_ALERT % "busy") == []
+        unhealthy = prometheus.wait_for('ALERTS{alertname="StepwatchDeviceUnhealthy"}')
+        assert [labels["uuid"] for labels, _ in unhealthy] == [double.uuid(2)]
 
         board = json.loads(FILES["dashboards/stepwatch-node.json"])
         variables = {"instance": daemon.url.removeprefix("http://"), "__rate_interval": "10s"}
@@ -91,7 +94,7 @@ def test_the_node_dashboard_fills_and_an_idle_pod_alerts(node):
         "error_code_2": None,
     }
     assert {name: daemon.value(f"npu_chip_info_{name}", **labels) for name in expected} == expected
-    assert (daemon.value("npu_chip_info_health_status", id="5"), daemon.value("machine_npu_nums")) == (1, 2)
+    assert (daemon.value("npu_chip_info_health_status", id="5"), daemon.value("machine_npu_nums")) == (1, 3)
 
 
 def test_a_window_leaves_a_gap_in_the_readings_and_raises_no_alert(node):

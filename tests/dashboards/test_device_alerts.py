@@ -140,6 +140,11 @@ def test_only_new_uncorrected_errors_alert():
     )
 
 
+def test_a_major_alarm_alerts_and_a_minor_one_does_not():
+    expected = [firing("DeviceUnhealthy", "GPU-0 on node-0 is at health level 2 of 3.", **CARD)]
+    check((2, snapshot(gpu(health_level=1))), (2, snapshot(gpu(health_level=2))), alerts={1: [], 2: expected})
+
+
 def test_row_remapping():
     expected = [
         firing("RowRemapFailed", "GPU-0 on node-0 failed to remap a memory row.", **CARD),
