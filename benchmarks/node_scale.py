@@ -32,9 +32,7 @@ def measure(daemon, title):
     of_one_rank = sum('rank="0"' in line for line in series)
     memory = psutil.Process(daemon.pid).memory_info().rss / 2**20
     milliseconds = statistics.median(times) * 1e3
-    print(
-        f"{title}: {len(series)} series, {of_one_rank} a rank, {milliseconds:.1f} ms, {memory:.0f} MiB"
-    )
+    print(f"{title}: {len(series)} series, {of_one_rank} a rank, {milliseconds:.1f} ms, {memory:.0f} MiB")
 
 
 def main():

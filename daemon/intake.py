@@ -13,8 +13,10 @@ from msgspec.structs import replace
 
 from stepwatch.analysis.compare import compare
 from stepwatch.analysis.results import Analysis
+from stepwatch.analysis.roofline import under_roofs
 from stepwatch.daemon.analyser import PACKED_TRACE, RAW_TRACE, RECORD, Analyser, AnalysisFailed, Context
 from stepwatch.daemon.messages import WindowClosed, clean
+from stepwatch.daemon.peaks import StoredPeaks
 from stepwatch.daemon.settings import Settings
 from stepwatch.daemon.store import Store, StoredWindow
 from stepwatch.daemon.trainer import MAX_WAITING_ANALYSES, Demand, Trainer
@@ -35,6 +37,7 @@ class Intake:
         self._settings = settings
         self._errors = errors
         self._analyser = Analyser()
+        self._peaks = StoredPeaks(settings().state_dir)
         self._store_turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -114,6 +117,8 @@ class Intake:
         except (AnalysisFailed, OSError) as error:
             self._errors["analyser"] += 1
             return replace(summary, outcome="failed", detail=clean(str(error), 200)), None
+        if analysis.roofline is not None:
+            analysis = under_roofs(analysis, self._peaks.roofs_of(analysis.device_name))
         summary = replace(summary, kernel_count=analysis.kernel_count, cause=analysis.cause)
         if analysis.defect is not None:
             return replace(summary, outcome="poor", detail=analysis.defect), analysis

@@ -147,7 +147,7 @@ class Trainer:
         self._window_counts[summary.outcome] += 1
         if analysis is not None and summary.outcome == "ok":
             self.analyses.append(analysis)
-            if analysis.operators:
+            if analysis.flops is not None:
                 self._with_operators = analysis
             if self.last_good is None or self._runs_as_usual():
                 self.last_good = analysis

@@ -84,7 +84,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     window_counts: dict[str, int]
     windows_off: str | None  # why no window opens
     latest_analysis: Analysis | None
-    latest_operator_analysis: Analysis | None = None  # of the latest window that had operators too
+    latest_operator_analysis: Analysis | None = None  # of the latest window that had shapes
     overhead_seconds: float
     budgeted_overhead_seconds: float  # without the first window and those on demand
     slowdown_after_window: float | None

@@ -235,9 +235,14 @@ class Timers:
         if recent.nanoseconds > _BASELINE_NS and recent.steps >= _BASELINE_STEPS:
             self._older, self._newer = self._newer, self.timed
 
-    def baseline(self) -> Totals:
-        """The latest steps that ran with no profiler."""
-        return self._since(self._older)
+    def baseline(self, queued_ns: int) -> Totals:
+        """The latest steps that ran with no profiler. The device still had `queued_ns` of their work to do."""
+        totals = self._since(self._older)
+        if self._older.steps or not totals.steps:
+            return totals
+        # A young job's host has been running ahead, by more than the warm-up had left in the queue.
+        ahead = queued_ns - (WARM_UP_STEPS - 1) * totals.nanoseconds // totals.steps
+        return totals._replace(nanoseconds=totals.nanoseconds + max(0, ahead))
 
     def _since(self, earlier: Totals) -> Totals:
         return Totals(*map(int.__sub__, self.timed, earlier))

@@ -167,9 +167,10 @@ class Windows:
         timers, unit = self._timers, self._unit_for(request)
         self._set_blinding(True)
         # The queued work would have run anyway, so the wait is no cost of ours.
+        draining = now_ns()
         profiler.synchronize()
         began = now_ns()
-        baseline = timers.baseline()
+        baseline = timers.baseline(queued_ns=began - draining)
         on_cpu = self._job.cuda_device is None and self._job.npu_device is None
         operators = request.operators or request.shapes or request.memory or on_cpu
         head = {

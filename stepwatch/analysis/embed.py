@@ -9,13 +9,15 @@ import msgspec
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import WindowRecord
 
+_OBJECT = re.compile(rb"\s*\{")
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[\s*')
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d{1,20})')
 
 
 def embed_record(raw_trace: bytes, record: WindowRecord) -> bytes:
     """Adds the record under `stepwatch`, and its steps and ranges as annotations that viewers show."""
-    events = _EVENTS.search(raw_trace)
+    # Readers are chosen by content, and a client's bytes must reach none but Kineto's.
+    events = _EVENTS.search(raw_trace) if _OBJECT.match(raw_trace) else None
     closing = raw_trace.rfind(b"}")
     if not events or closing < events.end() or raw_trace[closing + 1 :].strip():
         raise TraceError("the profiler's export is cut off, or has no traceEvents")

@@ -24,6 +24,7 @@ COPY_SAMPLE_REACH_NS = 250_000  # a stack sample further than this from a copy s
 
 # A busy but inefficient device.
 TENSOR_CORE_SAVING = 0.8  # of fp32 matrix time
+MOST_TENSOR_CORE_SPEEDUP = 16  # bf16 against fp32, on an A100; Hopper has 15
 FUSION_SAVING = 0.6  # of the time in kernels that only stream memory
 STREAMING_KERNEL_NS = 15_000  # shorter kernels are bound by latency, not by bandwidth
 ALMOST_NO_MATRIX_SHARE = 0.05  # of compute time

@@ -17,7 +17,7 @@ def reach_verdict(shares: Shares, case: Case, notes: list[str], previous: Verdic
         shares = with_inefficiency(shares, case.costs.mix if case.costs else None, case.counters)
     ranked = sorted(shares.items(), key=lambda item: (-item[1], item[0]))
     ledger = {name: share for name, share in ranked if share > _ROUNDING_ERROR}
-    findings = tuple(_finding(cause, ledger[cause], case) for cause in _found_causes(ledger, case, previous))
+    findings = tuple(_finding(cause, ledger, case) for cause in _found_causes(ledger, case, previous))
     doubtful = ledger.get("unknown", 0.0)
     if _profiler_may_explain(ledger, case):
         doubtful += ledger["launch"]
@@ -75,10 +75,21 @@ def _cause(findings: tuple[Finding, ...], doubtful: float, previous: Verdict | N
     return "unknown" if doubtful >= limit else "none"
 
 
-def _finding(cause: str, share: float, case: Case) -> Finding:
+def _remaining_without(cause: str, ledger: Shares, case: Case) -> float:
+    """The least of the step time that could be left once this cause is fixed."""
+    if cause != "precision":
+        return 1 - ledger[cause] * case.cost(cause).recoverable_ratio
+    # The ledger counts what TF32 would save. 16 bits are faster still, and halve all other traffic too.
+    matrix = ledger[cause] / thresholds.TENSOR_CORE_SAVING
+    other = max(0.0, ledger.get("useful", 0.0) + ledger.get("memory_bound", 0.0) + ledger[cause] - matrix)
+    return 1 - matrix * (1 - 1 / thresholds.MOST_TENSOR_CORE_SPEEDUP) - other / 2
+
+
+def _finding(cause: str, ledger: Shares, case: Case) -> Finding:
+    share = ledger[cause]
     site = case.site(cause)
     file_name = site.file.replace("\\", "/").rpartition("/")[2] if site else None
-    remaining = 1 - share * case.cost(cause).recoverable_ratio
+    remaining = _remaining_without(cause, ledger, case)
     return Finding(
         cause=cause,
         lost_ratio=share,

@@ -1,10 +1,9 @@
 """Windows that the agent recorded on a real GPU keep their verdict and their line."""
 
-from pathlib import Path
-
 import pytest
 
 from stepwatch.analysis.analyze import analyze_file
+from tests.analysis.test_recordings import RECORDINGS
 
 
 @pytest.mark.parametrize(
@@ -18,8 +17,14 @@ from stepwatch.analysis.analyze import analyze_file
     ],
 )
 def test_cause_and_line(loop, cause, where):
-    analysis = analyze_file(
-        Path(__file__).parent / "recordings/windows" / f"transformer-{loop}.pt.trace.json.gz"
-    )
+    analysis = analyze_file(RECORDINGS / "windows" / f"transformer-{loop}.pt.trace.json.gz")
     assert analysis.cause == cause
     assert [finding.where for finding in analysis.findings] == [where] * bool(where)
+
+
+def test_the_most_that_precision_could_gain_covers_what_bf16_gave():
+    """The same model, recorded in fp32 and under autocast."""
+    fp32, bf16 = (
+        analyze_file(RECORDINGS / f"{name}.kernels.pt.trace.json.gz") for name in ("fp32", "healthy")
+    )
+    assert fp32.findings[0].max_speedup == pytest.approx(fp32.kernel_seconds / bf16.kernel_seconds, rel=0.3)

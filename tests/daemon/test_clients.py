@@ -74,7 +74,7 @@ def test_bad_traces_are_counted_and_leave_no_files(daemon):
 
     record = json.dumps({"first_step": 8, "marks_ns": [1, 2]}).encode()
     with connect(daemon, hello("traces")) as connection:
-        for trace in (b"", b'{"traceEvents": [{"ph"', b"\x1f\x8b" + bytes(1000)):
+        for trace in (b"", b'{"traceEvents": [{"ph"', b'SQLite format 3\0{"traceEvents": []}'):
             wire.send(connection, window(record_bytes=len(record), trace_bytes=len(trace)))
             connection.sendall(record + trace)
         daemon.wait_for(lambda: len(outcomes()) == 3, "three windows")

@@ -63,7 +63,7 @@ def test_missing_metrics_get_a_command_on_one_line(node):
 
 def test_a_report_without_the_library_says_what_to_do(analyze, monkeypatch):
     monkeypatch.setitem(sys.modules, "ncu_report", None)
-    with pytest.raises(TraceError, match=r"stepwatch\[ncu\].*ncu --import"):
+    with pytest.raises(TraceError, match=r"pip install ncu-report.*ncu --import"):
         analyze(b"NVR\0\2\0\0\0")
 
 

@@ -26,25 +26,32 @@ STEADY_SECONDS = 3
 pytestmark = pytest.mark.timeout(900)
 
 
+class Verdicts(dict):
+    """Runs each loop when a test first asks for it."""
+
+    def __init__(self, daemon, job, pipe):
+        self._daemon, self._job, self._pipe = daemon, job, pipe
+
+    def __missing__(self, loop):
+        print(loop, file=self._pipe, flush=True)
+        self[loop] = settled_verdict(self._daemon, self._job, loop.replace(" ", "-"))
+        print(describe(loop, self[loop]), flush=True)
+        return self[loop]
+
+
 @pytest.fixture(scope="module")
 def verdicts():
-    found = {}
     with new_node() as node:
         daemon = node.serve(
             sample_interval="200ms", window_interval="2s", overhead_budget=None, verdict_span="3s"
         )
         os.mkfifo(node.folder / "loops")
         job = node.train(JOB, "loops", env={"PYTORCH_NVML_BASED_CUDA_CHECK": 1})  # safe to fork
-        with (node.folder / "loops").open("w") as loops:
-            for loop in dict.fromkeys([*PLANTED, *HEALTHY, *FIXES.values()]):
-                print(loop, file=loops, flush=True)
-                found[loop] = settled_verdict(daemon, job, loop.replace(" ", "-"))
-                print(describe(loop, found[loop]), flush=True)
-            print(file=loops)
+        with (node.folder / "loops").open("w") as pipe:
+            yield (found := Verdicts(daemon, job, pipe))
         if kept := os.environ.get("KEEP_WINDOWS"):
             shutil.copytree(node.state_dir / "traces", kept, dirs_exist_ok=True)
             Path(kept, "verdicts.json").write_text(json.dumps(found))
-    return found
 
 
 def settled_verdict(daemon, job, name):
@@ -82,10 +89,9 @@ def test_nine_in_ten_lines_are_right(verdicts):
     assert len(wrong) <= 0.1 * len(loops)
 
 
-def test_healthy_loops_have_no_finding(verdicts):
-    assert {loop: (verdicts[loop]["cause"], verdicts[loop]["findings"]) for loop in HEALTHY} == dict.fromkeys(
-        HEALTHY, ("none", [])
-    )
+@pytest.mark.parametrize("loop", HEALTHY)
+def test_a_healthy_loop_has_no_finding(verdicts, loop):
+    assert (verdicts[loop]["cause"], verdicts[loop]["findings"]) == ("none", [])
 
 
 @pytest.mark.parametrize("loop", FIXES)
