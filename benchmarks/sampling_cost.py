@@ -60,9 +60,8 @@ def main():
     rounds = [{kind: measure(kind, matrix) for kind in KINDS[:: (-1) ** number]} for number in range(ROUNDS)]
     for kind in KINDS[1:]:
         slowdowns = [each["reference"] / each[kind] - 1 for each in rounds]
-        print(
-            f"{kind}: {statistics.mean(slowdowns):+.2%} slower ({min(slowdowns):+.2%} to {max(slowdowns):+.2%})"
-        )
+        spread = f"{min(slowdowns):+.2%} to {max(slowdowns):+.2%}"
+        print(f"{kind}: {statistics.mean(slowdowns):+.2%} slower ({spread})")
 
 
 if __name__ == "__main__":

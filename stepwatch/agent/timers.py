@@ -236,7 +236,7 @@ class Timers:
             self._older, self._newer = self._newer, self.timed
 
     def baseline(self, queued_ns: int) -> Totals:
-        """The latest steps that ran with no profiler. The device still had `queued_ns` of their work to do."""
+        """The latest steps that ran with no profiler. The device had `queued_ns` of their work left."""
         totals = self._since(self._older)
         if self._older.steps or not totals.steps:
             return totals

@@ -51,7 +51,9 @@ def _print_standstills(workloads: list[dict[str, Any]]) -> None:
         if not workload["answering"]:
             places[workload["name"], "no longer answers"].append(str(workload["rank"]))
         elif workload["stack"]:
-            calls = ", from ".join(f"{Path(site['file']).name}:{site['line']}" for site in workload["stack"][:4])
+            calls = ", from ".join(
+                f"{Path(site['file']).name}:{site['line']}" for site in workload["stack"][:4]
+            )
             places[workload["name"], f"stands at {calls}"].append(str(workload["rank"]))
     if places:
         print()

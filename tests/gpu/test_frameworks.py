@@ -54,9 +54,7 @@ def test_steps_and_windows_reach_the_metrics(run, name):
     windows = [
         (window["outcome"], window["detail"], window["kernel_count"]) for window in workload["windows"]
     ]
-    print(
-        f"\n{name}: {own_count} steps of {workload['step_seconds']:.4f} s, {workload['cause']}; windows {windows}"
-    )
+    print(f"\n{name}: {own_count} steps, {workload['cause']}; windows {windows}")
 
     assert daemon.value("stepwatch_steps_total", workload=name) == own_count
     assert daemon.value("stepwatch_step_seconds", workload=name) > 0

@@ -126,7 +126,7 @@ def test_five_hundred_windows_beside_a_pinned_loader_and_nccl(node):
             if number % 20 == 0:
                 megabytes.append(round(psutil.Process().memory_info().rss / 1e6))
         grown = megabytes[-1] - megabytes[1]
-        open("figures", "w").write(f"kernels {min(kernels)} to {max(kernels)}; MB every 20 windows: {megabytes}")
+        open("figures", "w").write(f"kernels {set(kernels)}; MB every 20 windows: {megabytes}")
         assert 0 < min(kernels) == max(kernels), kernels
         # Not flat: native memory grows by about 0.12 MB a window.
         assert grown < 0.2 * 460, megabytes
