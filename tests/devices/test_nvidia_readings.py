@@ -27,7 +27,8 @@ def test_the_first_sweep_of_an_h100_fills_every_field(node):
 
     card = node.device()
     empty = [field.name for field in fields(Device) if getattr(card, field.name) is None]
-    assert empty == ["parent_uuid", "gpu_instance_id", "shared", "unattributed_processes"]
+    of_npus = {"vector_active", "memory_type", "voltage_volts", "health_level", "error_codes"}
+    assert set(empty) == {"parent_uuid", "gpu_instance_id", "shared", "unattributed_processes"} | of_npus
     planted = {name: value for name, value in h100().items() if name in readings(card)}
     assert readings(card) == planted | {
         "graphics_active": 0.9,
