@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test lint test-gpu docs
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.runnable
 	$(BIN)/stepwatch demo
 
 test: $(VENV)/.installed
@@ -24,7 +24,12 @@ docs: $(VENV)/.installed
 	$(BIN)/python -m stepwatch.exporters.reference > docs/metrics.md
 	$(BIN)/stepwatch generate --out dashboards/generated
 
+$(VENV)/.runnable: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[demo]'
+	touch $@
+
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[demo,dev]'
 	touch $@

@@ -1,4 +1,4 @@
-"""Evenly spaced readings of one process's allocator, over up to six hours."""
+"""Evenly spaced readings of one process's allocator, over the last few hours."""
 
 from stepwatch.analysis.evidence import MemoryPoint
 from stepwatch.analysis.memory import memory_outlook
@@ -6,7 +6,7 @@ from stepwatch.analysis.results import MemoryOutlook
 from stepwatch.model import Allocator
 
 MAX_POINTS = 360
-WIDEST_SPACING_SECONDS = 64.0
+WIDEST_SPACING_SECONDS = 60.0
 
 
 class MemoryTrend:
@@ -16,7 +16,9 @@ class MemoryTrend:
         self._spacing = 0.0
 
     def add(self, allocator: Allocator, now: float, report_seconds: float, capacity: int | None) -> None:
-        points, self._spacing = self._points, self._spacing or report_seconds
+        if report_seconds > self._spacing:  # the earlier points are closer than those to come
+            self._points, self._spacing = [], report_seconds
+        points = self._points
         if points and now - points[-1].seconds < 0.9 * self._spacing:
             return
         points.append(

@@ -31,11 +31,9 @@ log = logging.getLogger("stepwatch")
 WINDOWS_IN_VERDICT = 3
 WINDOWS_SHOWN = 100
 MAX_WAITING_ANALYSES = 2
-
-
-def report_seconds(settings: Settings) -> float:
-    """A report costs the job far more than a step's timers, so reports come at half the sampling rate."""
-    return min(2 * settings.sample_interval, 5.0)
+# A report costs the job far more than a step's timers, so only a young job reports often.
+YOUNG_SECONDS = 30.0
+SAMPLES_A_YOUNG_REPORT, SAMPLES_A_REPORT, LONGEST_REPORT_SECONDS = 2, 5, 10.0
 
 
 def _is_disturbed(before: Report, after: Report) -> bool:
@@ -84,7 +82,7 @@ class Trainer:
         self._planner = Planner(hello.name, distributed=hello.world_size > 1)
         self._progress = Progress(now)
         self._budget = Budget(now)
-        self._ticked_at = now
+        self._connected_at = self._ticked_at = now
         self._heard = False
         self._windows: deque[WindowSummary] = deque(maxlen=WINDOWS_SHOWN)
         self._window_counts = Counter(dict.fromkeys(WINDOW_OUTCOMES, 0))
@@ -125,12 +123,12 @@ class Trainer:
             self._history.disturbed()
         self._needs_verdict |= report.timed.steps != self.report.timed.steps
         self.report = report
-        self._progress.update(report, now, report_seconds(settings))
+        self._progress.update(report, now, self._report_seconds)
         self._history.add(report.timed)
         self._budget.reported(report.always_on_seconds, self._utilization)
         if report.allocator is not None:
             capacity = self.device.memory_total_bytes if self.device else None
-            self._memory.add(report.allocator, now, report_seconds(settings), capacity)
+            self._memory.add(report.allocator, now, self._report_seconds, capacity)
 
     def window_closed(self, window: WindowClosed) -> None:
         # The agent may hold a request that crossed this window on the way.
@@ -188,7 +186,7 @@ class Trainer:
     def _live_state(self, now: float, settings: Settings) -> str:
         report = self.report
         mean_step = report.step_bucket_seconds / max(1, sum(report.step_buckets))
-        usual_gap = 3 * (self._step_seconds or mean_step) + 2 * report_seconds(settings) + 1
+        usual_gap = 3 * (self._step_seconds or mean_step) + 2 * self._report_seconds + 1
         return self._progress.state(now, usual_gap, settings.stall_after, self._utilization)
 
     @property
@@ -237,8 +235,11 @@ class Trainer:
         """Tell the agent how often to report, and which window to open next."""
         if self.ended_at is not None:
             return
-        if self._report_seconds != report_seconds(settings):
-            self._report_seconds = report_seconds(settings)
+        samples = SAMPLES_A_YOUNG_REPORT if now - self._connected_at < YOUNG_SECONDS else SAMPLES_A_REPORT
+        if self._report_seconds != (
+            seconds := min(samples * settings.sample_interval, LONGEST_REPORT_SECONDS)
+        ):
+            self._report_seconds = seconds
             self._send({"type": "settings", "report_seconds": self._report_seconds})
         off = self.obstacle(settings) or self._reason_to_stop(now, settings)
         if off != self._windows_off:
@@ -263,8 +264,9 @@ class Trainer:
             return "repeated_failures"
         if self._leftover.stays_slow:
             return "stays_slow"
-        spent = self._windows and self._budget.left_for_windows(settings.overhead_budget, now)[0] <= 0
-        return "budget" if spent else None
+        overdue = self._windows and now - self._connected_at > settings.window_interval
+        spent = self._budget.left_for_windows(settings.overhead_budget, now)[0] <= 0
+        return "budget" if overdue and spent else None
 
     def _plan(self, now: float, settings: Settings) -> Request | None:
         if self._step_seconds is None or self.waiting_analyses >= MAX_WAITING_ANALYSES:

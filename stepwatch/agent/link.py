@@ -29,6 +29,7 @@ class Link:
         self._tick = tick
         self._report_seconds = 1.0
         self._leaving = False
+        self._sending_seconds = 0.0
         self._connection: socket.socket | None = None
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
@@ -38,6 +39,10 @@ class Link:
     def wake(self) -> None:
         with contextlib.suppress(OSError):
             self._bell.send(b"!")
+
+    def reporting_seconds(self) -> float:
+        """Call on the link's own thread. Windows are charged apart, and their bytes move without the GIL."""
+        return time.thread_time() - self._sending_seconds
 
     def leave(self) -> None:
         """Send the last figures, if the daemon takes them promptly."""
@@ -83,7 +88,9 @@ class Link:
                 wire.send(connection, self._report())
                 due = time.monotonic() + self._report_seconds
             while self._windows.results:
+                began = time.thread_time()
                 self._send_result(connection, self._windows.results[0])
+                self._sending_seconds += time.thread_time() - began
                 self._windows.results.popleft()
             if leaving:
                 return
@@ -118,7 +125,10 @@ class Link:
             wire.send(connection, message)
             return
         with result.trace as trace:
+            began = time.thread_time()
             record = wire.encode(result.record())
+            message["stop_seconds"] += (spent := time.thread_time() - began)
+            self._windows.record_ns += int(spent * 1e9)
             if len(record) > wire.MAX_RECORD_BYTES:
                 wire.send(connection, {**message, "outcome": "too_large", "detail": "too many stacks"})
                 return

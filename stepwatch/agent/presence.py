@@ -157,6 +157,7 @@ class Presence:
             "obstacle": self.windows.obstacle(),
             "handover": handover.is_wanted(),
             "window_open": self.windows.open is not None or self.windows.blinds_npu,
-            "always_on_seconds": self._hook_ns / 1e9 + time.thread_time(),
-            "window_seconds": self.windows.cost_ns / 1e9,
+            "always_on_seconds": self._hook_ns / 1e9
+            + (self._link.reporting_seconds() if self._link else 0.0),
+            "window_seconds": (self.windows.cost_ns + self.windows.record_ns) / 1e9,
         }

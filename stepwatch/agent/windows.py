@@ -41,6 +41,7 @@ class Windows:
         self.open: Window | None = None
         self.results: deque[Result] = deque()
         self.cost_ns = 0
+        self.record_ns = 0  # the reporting thread's own part of the cost
         # From before its profiler starts until it has stopped, an NPU reads as idle. The daemon must know.
         self.blinds_npu = False
         self._timers = timers

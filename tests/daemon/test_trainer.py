@@ -140,13 +140,13 @@ def test_windows_stop_after_three_failures_in_a_row():
     assert job.run(2).windows_off == "repeated_failures"
     asked = len(job.sent)
     job.run(3600)
-    assert len(job.sent) == asked
+    assert "open_window" not in [message["type"] for message in job.sent[asked:]]
 
 
 @pytest.mark.parametrize(("utilization", "off"), [(0.5, "budget"), (0.99, None)])
 def test_timers_that_the_device_does_not_hide_use_up_the_budget(utilization, off):
     job = Job()
-    job.run(10, utilization=utilization)
+    job.run(600, utilization=utilization)
     job.window()
     assert job.run(10, utilization=utilization, always_on_seconds=1).windows_off == off
 

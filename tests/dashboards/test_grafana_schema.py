@@ -2,14 +2,19 @@
 
 import itertools
 import json
+import sys
 
 import pytest
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.cog.plugins import register_default_plugins
-from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from stepwatch.dashboards.files import generate
 from stepwatch.dashboards.settings import Settings
+
+if sys.version_info < (3, 11):
+    pytest.skip("Grafana's SDK needs Python 3.11", allow_module_level=True)
+
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.cog.plugins import register_default_plugins
+from grafana_foundation_sdk.models.dashboard import Dashboard
 
 BOARDS = {name: json.loads(text) for name, text in generate(Settings()).items() if name.endswith(".json")}
 
