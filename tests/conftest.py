@@ -1,8 +1,13 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.processes import new_node  # noqa: E402
+
+# A shell ignores SIGINT in what it starts in the background, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
