@@ -47,7 +47,6 @@ class Report(Struct, frozen=True, tag="report"):
     allocator: Allocator | None = None
     idle: bool = False
     moving: bool = False
-    leaving: bool = False
     stack: Annotated[tuple[Site, ...], Meta(max_length=64)] = ()
     obstacle: Word | None = None
     handover: bool = False

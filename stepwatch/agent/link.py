@@ -18,6 +18,7 @@ from stepwatch.agent.wire import Request
 RECONNECT_SECONDS = 2.0
 SEND_TIMEOUT_SECONDS = 60.0
 FAREWELL_SECONDS = 0.5
+WINDOW_CHECK_SECONDS = 0.25
 
 
 class Link:
@@ -80,11 +81,11 @@ class Link:
         wire.send(connection, {"type": "hello", "version": wire.VERSION, **identity()})
         due, blinding = 0.0, False
         while True:
+            self._tick()
             leaving = self._leaving
             news = self._windows.results or self._windows.blinds_npu != blinding
             if leaving or news or time.monotonic() >= due:
                 blinding = self._windows.blinds_npu
-                self._tick()
                 wire.send(connection, self._report())
                 due = time.monotonic() + self._report_seconds
             while self._windows.results:
@@ -100,6 +101,8 @@ class Link:
 
     def _wait(self, connection: socket.socket | None, seconds: float) -> bool:
         """Sleep until woken. True if the daemon has written."""
+        if self._windows.open is not None:  # it may need help to close
+            seconds = min(seconds, WINDOW_CHECK_SECONDS)
         # Not select(), which fails in a process with more than 1,024 descriptors.
         with selectors.PollSelector() as selector:
             selector.register(self._alarm, selectors.EVENT_READ)

@@ -43,7 +43,6 @@ class Presence:
         self._progress = 0
         self._reported = (0, 0)
         self._motion = Motion()
-        self._leaving = False
         self._hook_ns = 0
         self._wants_readings = True
         self._allocator: Message | None = None
@@ -77,7 +76,6 @@ class Presence:
     @guarded
     def _exiting(self) -> None:
         self._catch_up()
-        self._leaving = True
         self.windows.request = None
         self.windows.close(keep=False, detail="exit")
         if self._link is not None:
@@ -153,7 +151,6 @@ class Presence:
             "idle": self._idle,
             "moving": moving,
             "stack": stack,
-            "leaving": self._leaving,
             "obstacle": self.windows.obstacle(),
             "handover": handover.is_wanted(),
             "window_open": self.windows.open is not None or self.windows.blinds_npu,

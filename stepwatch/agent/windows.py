@@ -193,6 +193,7 @@ class Windows:
                 window.opened(began, now_ns())
                 self.open = window
                 self._pause(window.start_ns)
+                self._wake()
             else:
                 window.unhook()
         if threading.current_thread() is not threading.main_thread():

@@ -137,3 +137,24 @@ def test_steps_are_counted_with_no_torch_at_all(node):
     script = "import stepwatch, sys\nfor _ in range(25): stepwatch.step()\nassert 'torch' not in sys.modules"
     node.start([sys.executable, "-c", script]).finish()
     daemon.wait_for(lambda: daemon.value("stepwatch_steps_total", workload="python") == 25)
+
+
+LONG_STEPS = """
+import time, torch
+model = torch.nn.Linear(64, 64)
+optimizer = torch.optim.SGD(model.parameters())
+while True:
+    for _ in range(30):
+        time.sleep(0.02)
+        model(torch.ones(8, 64)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_steps_longer_than_a_window_get_one_of_a_few_micro_batches(node):
+    daemon = node.serve(window_length="500ms")
+    job = node.train(LONG_STEPS)
+    (window, *_) = job.wait_for(daemon.good_windows, "a window")
+    analysis = daemon.ask({"type": "stored_window", "id": window["id"]})["window"]["analysis"]
+    assert {row["name"]: row["calls"] for row in analysis["operators"]}["aten::addmm"] <= 3
+    assert analysis["step_seconds"] >= 0.6
