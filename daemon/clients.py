@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -24,7 +25,12 @@ log = logging.getLogger("stepwatch")
 
 GREETING_SECONDS = 10.0
 SPARE_CONNECTIONS = 32  # for a tenant's commands, beside its agents
-MAX_UNSENT_BYTES = 1 << 20
+
+
+class _Reader(asyncio.StreamReader):
+    def set_exception(self, exc: BaseException) -> None:
+        """A job that exits with our message unread resets the connection. What it had sent still counts."""
+        self.feed_eof()
 
 
 class Clients:
@@ -46,7 +52,10 @@ class Clients:
         self._pause = pause
         self._connections: dict[asyncio.StreamWriter, Tenant] = {}
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def protocol(self) -> asyncio.StreamReaderProtocol:
+        return asyncio.StreamReaderProtocol(_Reader(), self._serve)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             peer = peer_of(writer.get_extra_info("socket"))
             own = sum(tenant.quota_key == peer.tenant.quota_key for tenant in self._connections.values())
@@ -78,8 +87,10 @@ class Clients:
         self, hello: messages.Hello, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         def send(message: wire.Message) -> None:
-            if writer.transport.get_write_buffer_size() < MAX_UNSENT_BYTES:
-                _write(writer, message)
+            # Past the transport, which would answer a failed write by dropping the job's last reports.
+            if not writer.is_closing():
+                with contextlib.suppress(OSError):
+                    os.write(writer.get_extra_info("socket").fileno(), wire.frame(wire.encode(message)))
 
         trainer = self._workloads.admit(hello, peer, send, time.monotonic(), self._settings())
         try:

@@ -84,7 +84,7 @@ class Daemon:
             first.result()
             self._publish()
             self._plan_jobs()
-            server = await asyncio.start_unix_server(self._clients.serve, sock=listener, backlog=1024)
+            server = await loop.create_unix_server(self._clients.protocol, sock=listener, backlog=1024)
             cleanup.callback(server.close)
             web.start()
             cleanup.callback(web.shutdown)

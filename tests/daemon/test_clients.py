@@ -1,6 +1,8 @@
 """The real daemon, with clients that misbehave."""
 
 import json
+import signal
+import socket
 from pathlib import Path
 
 import psutil
@@ -103,3 +105,19 @@ def test_a_thousand_short_jobs_leave_nothing_behind(daemon):
     daemon.wait_for(lambda: series() == 0 and process.num_fds() <= descriptors, "the series to expire")
     assert "job-" not in daemon.scrape()
     assert process.memory_info().rss - memory < 8e6
+
+
+@pytest.mark.parametrize("greeted", [False, True])
+def test_the_last_report_of_a_job_that_has_already_gone_is_read(daemon, greeted):
+    name = f"gone-{greeted}"
+    if greeted:
+        connection = connect(daemon, hello(name))
+        connection.recv(1, socket.MSG_PEEK)  # left unread, so that closing resets the connection
+    daemon.popen.send_signal(signal.SIGSTOP)
+    try:
+        with connection if greeted else connect(daemon, hello(name)) as connection:
+            for steps in range(1, 11):
+                wire.send(connection, report(steps))
+    finally:
+        daemon.popen.send_signal(signal.SIGCONT)
+    daemon.wait_for(lambda: daemon.workload(name).get("steps") == 10, "its last report", timeout=10)
