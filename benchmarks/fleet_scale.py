@@ -21,7 +21,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from msgspec.structs import replace
 
+from stepwatch.analysis.peaks import Peaks, Rate
 from stepwatch.dashboards.files import generate
 from stepwatch.dashboards.settings import Settings
 from stepwatch.exporters.exposition import render
@@ -76,7 +78,17 @@ def devices() -> Iterator[tuple[Any, ...]]:
 
 def fleet(nodes: int) -> list[Snapshot]:
     remaining = devices()
-    return [snapshot(*itertools.chain(*itertools.islice(remaining, DEVICES_A_NODE))) for _ in range(nodes)]
+    parts = (itertools.chain(*itertools.islice(remaining, DEVICES_A_NODE)) for _ in range(nodes))
+    return [with_measured_peaks(snapshot(*each)) for each in parts]
+
+
+def with_measured_peaks(node: Snapshot) -> Snapshot:
+    sustained = {"fp16": Rate(6e14)}
+    peaks = {
+        card.uuid: Peaks(uuid=card.uuid, device_name=card.model, measured_at=0, tool="", sustained=sustained)
+        for card in node.devices
+    }
+    return replace(node, peaks=peaks)
 
 
 def exporter(pages: list[bytes]) -> type[BaseHTTPRequestHandler]:
