@@ -51,6 +51,7 @@ class Clients:
         self._snapshot = snapshot
         self._pause = pause
         self._connections: dict[asyncio.StreamWriter, Tenant] = {}
+        self._stopping = False
 
     def protocol(self) -> asyncio.StreamReaderProtocol:
         return asyncio.StreamReaderProtocol(_Reader(), self._serve)
@@ -80,6 +81,7 @@ class Clients:
             writer.close()
 
     def disconnect_all(self) -> None:
+        self._stopping = True
         for writer in self._connections:
             writer.transport.abort()
 
@@ -99,10 +101,16 @@ class Clients:
                 message = await _read(reader)
                 if isinstance(message, messages.Report):
                     trainer.reported(message, time.monotonic(), self._settings())
+                elif isinstance(message, messages.WindowOpening):
+                    trainer.window_opening()
                 elif isinstance(message, messages.WindowClosed):
                     await self._intake.receive(trainer, message, reader)
                 # Buffered messages are read without a pause, so a flood would starve everything else.
                 await asyncio.sleep(0)
+        except EOFError:
+            if not self._stopping:
+                trainer.hung_up(time.monotonic())
+            raise
         finally:
             trainer.ended_at = time.monotonic()
             if trainer.demand is not None:

@@ -60,7 +60,7 @@ class Intake:
         self._accept(trainer, window, folder)
 
     def _accept(self, trainer: Trainer, window: WindowClosed, folder: Path | None) -> None:
-        trainer.window_closed(window)
+        trainer.window_closed(window, time.monotonic())
         demand = None
         if window.reason == "demand":
             demand, trainer.demand = trainer.demand, None

@@ -25,6 +25,7 @@ class Hello(Struct, frozen=True, tag="hello"):
     pid: Count = 0
     alerts: bool = True
     run: Digest | None = None  # the same for all ranks of one run
+    process: Digest | None = None  # the same for all connections of one process
 
 
 class Report(Struct, frozen=True, tag="report"):
@@ -51,6 +52,7 @@ class Report(Struct, frozen=True, tag="report"):
     obstacle: Word | None = None
     handover: bool = False
     window_open: bool = False
+    leaving: bool = False  # in good order, so that no window is blamed
     always_on_seconds: Seconds = 0.0
     window_seconds: Seconds = 0.0
 
@@ -62,6 +64,10 @@ class Report(Struct, frozen=True, tag="report"):
             for value in msgspec.structs.astuple(record):
                 if isinstance(value, int | float) and not 0 <= value <= _LARGEST:
                     raise ValueError("a number out of range")
+
+
+class WindowOpening(Struct, frozen=True, tag="window_opening"):
+    pass
 
 
 class WindowClosed(Struct, frozen=True, tag="window"):
@@ -107,7 +113,9 @@ class PauseQuery(Struct, frozen=True, tag="pause"):
     seconds: Annotated[float, Meta(ge=0, le=86400)]  # 0 resumes
 
 
-Message = Hello | Report | WindowClosed | StatusQuery | ProfileQuery | WindowQuery | PauseQuery
+Message = (
+    Hello | Report | WindowOpening | WindowClosed | StatusQuery | ProfileQuery | WindowQuery | PauseQuery
+)
 
 
 class _Envelope(Struct):

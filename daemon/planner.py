@@ -16,7 +16,6 @@ RICH_EVERY = 4
 RICH_COST = 3.0
 UNMEASURED_UNIT_SECONDS = 0.05
 LONGEST_SECONDS = 60.0
-FAILURES_TO_STOP = 3
 TRIGGER_CHANCES = 4  # between two scheduled windows of a distributed job
 
 
@@ -27,16 +26,11 @@ class Planner:
         self._offset = zlib.crc32(workload.encode())
         self._opened = 0
         self._since_rich = RICH_EVERY
-        self._failures = 0
         self._distributed = distributed
         self._last_step = 0
         self._pace_seconds = 0.0
         self._start_seconds = 0.02
         self._unit_seconds: dict[bool, float] = {}
-
-    @property
-    def keeps_failing(self) -> bool:
-        return self._failures >= FAILURES_TO_STOP
 
     def closed(self, window: WindowClosed) -> None:
         if window.reason == "triggered":
@@ -54,12 +48,6 @@ class Planner:
         measured = (window.stop_seconds + window.slowdown_seconds) / max(1, window.units)
         previous = self._unit_seconds.get(window.operators, measured)
         self._unit_seconds[window.operators] = (previous + measured) / 2
-
-    def judged(self, outcome: str) -> None:
-        if outcome == "ok":
-            self._failures = 0
-        elif outcome in ("poor", "too_large", "failed"):
-            self._failures += 1
 
     def on_demand(self, query: ProfileQuery, step_seconds: float | None, settings: Settings) -> Request:
         units = _wanted_units(step_seconds or WANTED_SECONDS) if query.steps is None else query.steps + 1

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from stepwatch import __version__
 from stepwatch.daemon import notify
 from stepwatch.daemon.clients import Clients
+from stepwatch.daemon.holds import Holds
 from stepwatch.daemon.intake import Intake
 from stepwatch.daemon.listener import bind_socket
 from stepwatch.daemon.owners import agent_coverage, in_host_pid_namespace
@@ -41,7 +42,8 @@ class Daemon:
         self.settings = load_settings()
         self._started_at = time.time()
         self._errors = Counter({"analyser": 0, "store": 0, "scheduler": 0})
-        self._workloads = Workloads(pids_match_drivers=in_host_pid_namespace())
+        self._holds = Holds(self.settings.state_dir)
+        self._workloads = Workloads(pids_match_drivers=in_host_pid_namespace(), holds=self._holds)
         self._stored_peaks = StoredPeaks(self.settings.state_dir)
         self._peaks = self._stored_peaks.by_uuid()
         self._systemd = notify.Notifier()
@@ -58,6 +60,7 @@ class Daemon:
             listener = cleanup.enter_context(bind_socket(self.settings.socket))
             cleanup.callback(self.settings.socket.unlink, missing_ok=True)
             store = cleanup.enter_context(contextlib.closing(Store(self.settings.state_dir)))
+            cleanup.callback(self._holds.save)
             web = cleanup.enter_context(WebServer(self.settings, lambda: self.snapshot, store))
             self._intake = Intake(store, lambda: self.settings, self._errors)
             cleanup.push_async_callback(self._intake.close)
@@ -163,6 +166,8 @@ class Daemon:
     async def _steer_windows(self) -> None:
         for trainer in self._workloads.trainers:
             trainer.steer(time.monotonic(), self.settings)
+        if self._holds.unsaved:
+            await asyncio.to_thread(self._holds.save)
 
     def _publish(self) -> None:
         now, sampling = time.monotonic(), self._sampling

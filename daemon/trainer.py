@@ -15,6 +15,7 @@ from stepwatch.analysis.live import judge
 from stepwatch.analysis.results import Analysis, Verdict
 from stepwatch.daemon.budget import Budget
 from stepwatch.daemon.history import History, Stretch
+from stepwatch.daemon.holds import Exposure, Holds
 from stepwatch.daemon.memory_trend import MemoryTrend
 from stepwatch.daemon.messages import Hello, ProfileQuery, Report, WindowClosed, clean
 from stepwatch.daemon.planner import Planner
@@ -31,6 +32,7 @@ log = logging.getLogger("stepwatch")
 WINDOWS_IN_VERDICT = 3
 WINDOWS_SHOWN = 100
 MAX_WAITING_ANALYSES = 2
+FAILURES_TO_STOP = 3
 # A report costs the job far more than a step's timers, so only a young job reports often.
 YOUNG_SECONDS = 30.0
 SAMPLES_A_YOUNG_REPORT, SAMPLES_A_REPORT, LONGEST_REPORT_SECONDS = 2, 5, 10.0
@@ -61,6 +63,7 @@ class Trainer:
         peer: Peer,
         send: Callable[[wire.Message], None],
         now: float,
+        holds: Holds,
     ) -> None:
         self.name = name
         self.owner = owner
@@ -87,6 +90,11 @@ class Trainer:
         self._windows: deque[WindowSummary] = deque(maxlen=WINDOWS_SHOWN)
         self._window_counts = Counter(dict.fromkeys(WINDOW_OUTCOMES, 0))
         self._windows_off: str | None = None
+        self._failures = 0
+        self._exposure = Exposure()
+        self._holds = holds
+        self._hold_key = owner, peer.tenant.uid, clean(hello.name)
+        holds.seen_alive(self._hold_key, hello.process)
         self._ledger_seconds: defaultdict[str, float] = defaultdict(float)
         self._state_seconds: defaultdict[str, float] = defaultdict(float)
         self._on_device: DeviceProcess | None = None
@@ -104,7 +112,7 @@ class Trainer:
         self._recent: Stretch | None = None
         self._needs_verdict = False
         self.analyses.clear()
-        self._with_operators: Analysis | None = None
+        self._with_shapes: Analysis | None = None
         self.last_good: Analysis | None = None  # from before any present slowdown
 
     # What the agent says
@@ -130,7 +138,16 @@ class Trainer:
             capacity = self.device.memory_total_bytes if self.device else None
             self._memory.add(report.allocator, now, self._report_seconds, capacity)
 
-    def window_closed(self, window: WindowClosed) -> None:
+    def hung_up(self, now: float) -> None:
+        if not self.report.leaving and self._exposure.lasts(now, self.report.timed.seconds):
+            log.warning("%s died inside a window, so the workload gets no more", self)
+            self._holds.place(self._hold_key, "died_in_window", self.hello.process)
+
+    def window_opening(self) -> None:
+        self._exposure.opened()
+
+    def window_closed(self, window: WindowClosed, now: float) -> None:
+        self._exposure.closed(now, self.report.timed.seconds)
         # The agent may hold a request that crossed this window on the way.
         self._request = None
         self._send({"type": "cancel_window"})
@@ -140,16 +157,26 @@ class Trainer:
             self._leftover.window_closed(self._history, self.report.timed.seconds)
 
     def window_judged(self, summary: WindowSummary, analysis: Analysis | None) -> None:
-        self._planner.judged(summary.outcome)
+        self._count_failures(summary)
         self._windows.append(summary)
         self._window_counts[summary.outcome] += 1
         if analysis is not None and summary.outcome == "ok":
             self.analyses.append(analysis)
             if analysis.flops is not None:
-                self._with_operators = analysis
+                self._with_shapes = analysis
             if self.last_good is None or self._runs_as_usual():
                 self.last_good = analysis
             self._needs_verdict = True
+
+    def _count_failures(self, summary: WindowSummary) -> None:
+        if summary.outcome == "ok":
+            self._failures = 0
+            if summary.reason == "demand" and self.ended_at is None:
+                self._holds.lift(self._hold_key)
+        elif summary.outcome in ("poor", "too_large", "failed"):
+            self._failures += 1
+            if self._failures >= FAILURES_TO_STOP:
+                self._holds.place(self._hold_key, "repeated_failures")
 
     def _runs_as_usual(self) -> bool:
         latest = self._history.last(0)
@@ -200,7 +227,12 @@ class Trainer:
     def _judge(self, settings: Settings) -> None:
         timed_seconds = self.report.timed.seconds
         self._recent = self._history.last(settings.verdict_span)
+        was_slow = self._leftover.stays_slow
         self._leftover.update(self._history, timed_seconds)
+        if self._leftover.stays_slow and not was_slow:
+            self._holds.place(self._hold_key, "stays_slow")
+        elif was_slow and not self._leftover.stays_slow:
+            self._holds.lift(self._hold_key, "stays_slow")
         if self._regression.update(self._history, timed_seconds, settings.verdict_span):
             log.info("%s has slowed down", self)
             self._planner.triggered = True
@@ -260,10 +292,8 @@ class Trainer:
     def _reason_to_stop(self, now: float, settings: Settings) -> str | None:
         if self.report.handover:
             return "handover"
-        if self._planner.keeps_failing:
-            return "repeated_failures"
-        if self._leftover.stays_slow:
-            return "stays_slow"
+        if reason := self._holds.reason(self._hold_key):
+            return reason
         overdue = self._windows and now - self._connected_at > settings.window_interval
         spent = self._budget.left_for_windows(settings.overhead_budget, now)[0] <= 0
         return "budget" if overdue and spent else None
@@ -321,7 +351,7 @@ class Trainer:
             window_counts=dict(self._window_counts),
             windows_off=self._windows_off,
             latest_analysis=self.analyses[-1] if self.analyses else None,
-            latest_operator_analysis=self._with_operators,
+            latest_operator_analysis=self._with_shapes,
             overhead_seconds=report.always_on_seconds + report.window_seconds,
             budgeted_overhead_seconds=self._budget.always_on_seconds + self._planner.budgeted_seconds,
             slowdown_after_window=self._leftover.ratio,

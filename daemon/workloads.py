@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, count
 
 from stepwatch.agent import wire
+from stepwatch.daemon.holds import Holds
 from stepwatch.daemon.messages import Hello, clean
 from stepwatch.daemon.npu_jobs import ProfiledNpus, npu_of
 from stepwatch.daemon.owner_processes import allocation_of
@@ -26,8 +27,9 @@ class Refused(Exception):
 
 
 class Workloads:
-    def __init__(self, *, pids_match_drivers: bool) -> None:
+    def __init__(self, *, pids_match_drivers: bool, holds: Holds | None = None) -> None:
         self.trainers: list[Trainer] = []
+        self._holds = holds or Holds()
         self._pids_match_drivers = pids_match_drivers
         self._profiled_npus = ProfiledNpus(pids_match_drivers=pids_match_drivers)
 
@@ -46,7 +48,7 @@ class Workloads:
             self._make_room(own)
         elif len(self.trainers) >= settings.max_workloads:
             self._make_room(self.trainers)
-        trainer = Trainer(name, owner, hello, peer, send, now)
+        trainer = Trainer(name, owner, hello, peer, send, now, self._holds)
         self.trainers.append(trainer)
         log.info("%s of %s has connected, with pid %s", trainer, owner, peer.pid or hello.pid)
         return trainer

@@ -62,7 +62,7 @@ ALERTS = (
               (
                 sum by ($RANK) ({_BAD_WINDOWS} - {_BAD_WINDOWS} offset $health_span) >= 3
                 unless on ($RANK) {_GOOD_WINDOWS} > {_GOOD_WINDOWS} offset $health_span
-                or group by ($RANK) (stepwatch_windows_off{{reason="repeated_failures"}})
+                or group by ($RANK) (stepwatch_windows_off{{reason=~"repeated_failures|died_in_window"}})
               )
               and on ($RANK) rank:stepwatch_live:info
             )

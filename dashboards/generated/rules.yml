@@ -478,7 +478,7 @@ groups:
         (
           sum by (instance, owner, workload, rank) (stepwatch_windows_total{outcome=~"poor|too_large|failed"} - stepwatch_windows_total{outcome=~"poor|too_large|failed"} offset 1h) >= 3
           unless on (instance, owner, workload, rank) stepwatch_windows_total{outcome="ok"} > stepwatch_windows_total{outcome="ok"} offset 1h
-          or group by (instance, owner, workload, rank) (stepwatch_windows_off{reason="repeated_failures"})
+          or group by (instance, owner, workload, rank) (stepwatch_windows_off{reason=~"repeated_failures|died_in_window"})
         )
         and on (instance, owner, workload, rank) rank:stepwatch_live:info
       )

@@ -1,4 +1,4 @@
-"""The reporting thread: the only one that talks to the daemon, so the job never waits for it."""
+"""The reporting thread: the only one that waits for the daemon, so that the job never does."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from stepwatch.agent import wire
 from stepwatch.agent.identity import identity
 from stepwatch.agent.windows import Result, Windows
 from stepwatch.agent.wire import Request
+from stepwatch.agent.wrapping import raised_by_job
 
 RECONNECT_SECONDS = 2.0
 SEND_TIMEOUT_SECONDS = 60.0
 FAREWELL_SECONDS = 0.5
 WINDOW_CHECK_SECONDS = 0.25
+_OPENING = wire.frame(wire.encode({"type": "window_opening"}))
 
 
 class Link:
@@ -30,6 +32,10 @@ class Link:
         self._tick = tick
         self._report_seconds = 1.0
         self._leaving = False
+        self._blameless = True
+        self._process = os.urandom(8).hex()
+        self._turn_to_send = threading.Lock()
+        self._shortcut: socket.socket | None = None  # the same connection, but it never waits
         self._sending_seconds = 0.0
         self._connection: socket.socket | None = None
         self._alarm, self._bell = socket.socketpair()
@@ -45,15 +51,27 @@ class Link:
         """Call on the link's own thread. Windows are charged apart, and their bytes move without the GIL."""
         return time.thread_time() - self._sending_seconds
 
-    def leave(self) -> None:
+    def announce_window(self) -> None:
+        """From the training thread, since a profiler that crashes as it starts gives ours no turn."""
+        if self._turn_to_send.acquire(blocking=False):
+            try:
+                if self._shortcut is not None:
+                    self._shortcut.send(_OPENING, wire.SEND_FLAGS)
+            except OSError as error:
+                if raised_by_job(error):
+                    raise
+            finally:
+                self._turn_to_send.release()
+
+    def leave(self, *, blameless: bool = True) -> None:
         """Send the last figures, if the daemon takes them promptly."""
-        self._leaving = True
+        self._blameless, self._leaving = blameless, True
         self.wake()
         self._thread.join(FAREWELL_SECONDS)
 
     def drop_in_child(self) -> None:
         """A forked child's copy of the connection would keep it open after the job has ended."""
-        for end in (self._connection, self._alarm, self._bell):
+        for end in (self._connection, self._shortcut, self._alarm, self._bell):
             if end is not None:
                 end.close()
 
@@ -64,10 +82,11 @@ class Link:
             with contextlib.suppress(Exception):
                 self._connection = wire.connect(SEND_TIMEOUT_SECONDS)
                 if self._connection is not None:
-                    with self._connection:
+                    with self._connection, self._connection.dup() as shortcut:
+                        self._greet(self._connection, shortcut)
                         self._talk(self._connection)
                     return
-            self._connection = None
+            self._connection = self._shortcut = None
             self._forget()
             if leaving:
                 return
@@ -77,8 +96,13 @@ class Link:
             except (OSError, ValueError):  # the job closed our descriptors
                 return
 
+    def _greet(self, connection: socket.socket, shortcut: socket.socket) -> None:
+        hello = {"type": "hello", "version": wire.VERSION, "process": self._process, **identity()}
+        wire.send(connection, hello)
+        shortcut.setblocking(False)
+        self._shortcut = shortcut
+
     def _talk(self, connection: socket.socket) -> None:
-        wire.send(connection, {"type": "hello", "version": wire.VERSION, **identity()})
         due, blinding = 0.0, False
         while True:
             self._tick()
@@ -86,11 +110,14 @@ class Link:
             news = self._windows.results or self._windows.blinds_npu != blinding
             if leaving or news or time.monotonic() >= due:
                 blinding = self._windows.blinds_npu
-                wire.send(connection, self._report())
+                report = {**self._report(), "leaving": leaving and self._blameless}
+                with self._turn_to_send:
+                    wire.send(connection, report)
                 due = time.monotonic() + self._report_seconds
             while self._windows.results:
                 began = time.thread_time()
-                self._send_result(connection, self._windows.results[0])
+                with self._turn_to_send:
+                    self._send_result(connection, self._windows.results[0])
                 self._sending_seconds += time.thread_time() - began
                 self._windows.results.popleft()
             if leaving:
@@ -116,7 +143,9 @@ class Link:
     def _obey(self, message: wire.Message) -> None:
         kind = message.get("type")
         if kind == "settings":
-            self._report_seconds = min(max(float(message["report_seconds"]), 0.05), 60.0)
+            if not (seconds := float(message["report_seconds"])) >= 0:
+                raise ValueError("a report interval out of range")
+            self._report_seconds = min(max(seconds, 0.05), 60.0)
         elif kind == "open_window":
             self._windows.request = _checked_request(message)
         elif kind == "cancel_window":
@@ -153,6 +182,17 @@ def _checked_request(message: wire.Message) -> Request:
     """The training thread uses these values unchecked, so none may be of a wrong type or size."""
     defaults = Request._field_defaults
     request = Request(**{name: type(value)(message.get(name, value)) for name, value in defaults.items()})
-    if not (request.every >= 1 and 1 <= request.units <= 100 and 0 < request.seconds <= 60):
+    counts = (
+        request.every - 1,
+        request.offset,
+        request.not_before,
+        request.gap_seconds,
+        request.max_trace_bytes,
+    )
+    if not (
+        all(0 <= count < 2**63 for count in counts)
+        and 1 <= request.units <= 100
+        and 0 < request.seconds <= 60
+    ):
         raise ValueError("a window request out of range")
     return request

@@ -33,7 +33,7 @@ class Presence:
     def _reset(self) -> None:
         self.timers = Timers()
         self.job = Job()
-        self.windows = Windows(self.timers, self.job, self._wake)
+        self.windows = Windows(self.timers, self.job, self._wake, self._announce)
         self._baseline = 0
         self._link: Link | None = None
         self._thread = get_ident()
@@ -62,6 +62,10 @@ class Presence:
         if self._link is not None:
             self._link.wake()
 
+    def _announce(self) -> None:
+        if self._link is not None:
+            self._link.announce_window()
+
     def give_up(self, error: Exception) -> None:
         self.inert = True
         with contextlib.suppress(Exception):
@@ -77,9 +81,11 @@ class Presence:
     def _exiting(self) -> None:
         self._catch_up()
         self.windows.request = None
+        # An uncaught error may be a fault of the device that the profiler caused.
+        suspect = self.windows.open is not None and isinstance(getattr(sys, "last_value", None), Exception)
         self.windows.close(keep=False, detail="exit")
         if self._link is not None:
-            self._link.leave()
+            self._link.leave(blameless=not suspect)
 
     @guarded
     def _cell_ended(self, _result: object = None) -> None:

@@ -36,7 +36,9 @@ class Result(NamedTuple):
 
 
 class Windows:
-    def __init__(self, timers: Timers, job: Job, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, timers: Timers, job: Job, wake: Callable[[], None], announce: Callable[[], None]
+    ) -> None:
         self.request: Request | None = None
         self.open: Window | None = None
         self.results: deque[Result] = deque()
@@ -47,6 +49,7 @@ class Windows:
         self._timers = timers
         self._job = job
         self._wake = wake
+        self._announce = announce
         self._profiler: Profiler | None = None
         self._profiler_kind: object = None
         self._exporting = False
@@ -167,6 +170,7 @@ class Windows:
     def _start(self, profiler: Profiler, request: Request) -> None:
         timers, unit = self._timers, self._unit_for(request)
         self._set_blinding(True)
+        self._announce()
         # The queued work would have run anyway, so the wait is no cost of ours.
         draining = now_ns()
         profiler.synchronize()

@@ -21,6 +21,8 @@ TIMERS = ("input", "gc", "checkpoint", "compile")
 SYSTEM_SOCKET = "/run/stepwatch/stepwatch.sock"
 # Upper bounds, in seconds, of a report's step-time buckets. One more bucket holds the rest.
 STEP_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+# A job may have restored SIGPIPE's default, and would then die with the daemon.
+SEND_FLAGS: int = getattr(socket, "MSG_NOSIGNAL", 0)
 
 Message = dict[str, Any]
 
@@ -78,8 +80,7 @@ def send(connection: socket.socket, message: Message) -> None:
 
 
 def send_bytes(connection: socket.socket, data: bytes) -> None:
-    # A job may have restored SIGPIPE's default, and would then die with the daemon.
-    connection.sendall(data, getattr(socket, "MSG_NOSIGNAL", 0))
+    connection.sendall(data, SEND_FLAGS)
 
 
 def encode(message: Message) -> bytes:

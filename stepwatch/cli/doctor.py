@@ -36,7 +36,8 @@ WINDOWS_OFF = {
     "detach_failed": "CUPTI could not be detached after a window. Restart the job with timers_only.",
     "memory_growth": "Windows made the job's memory grow. Try a later torch.",
     "budget": "Its steps are so short that the timers use up overhead_budget. Raise it, or use `profile`.",
-    "stays_slow": "The job has been slower since a window. Windows resume if its speed comes back.",
+    "stays_slow": "The job has been slower since a window. Its old speed, or a good `profile`, ends this.",
+    "died_in_window": "A process of this name died in a window. A good `stepwatch profile` ends this.",
     "repeated_failures": "The daemon's log says why. A good `stepwatch profile` turns them on again.",
     **doctor_ascend.WINDOWS_OFF,
 }

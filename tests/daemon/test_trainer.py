@@ -55,7 +55,7 @@ class Job:
 
     def window(self, outcome="ok"):
         self.trainer.window_closed(
-            WindowClosed("scheduled", self.steps, outcome, units=3, stop_seconds=0.003)
+            WindowClosed("scheduled", self.steps, outcome, units=3, stop_seconds=0.003), self.now
         )
         summary = WindowSummary(closed_at=0, first_step=self.steps, reason="scheduled", outcome=outcome)
         self.trainer.window_judged(summary, None)

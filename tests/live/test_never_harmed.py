@@ -1,0 +1,145 @@
+"""A real job beside a daemon that dies or raves, and a real daemon beside a job that dies."""
+
+import contextlib
+import json
+import signal
+import socket
+import sys
+
+import pytest
+
+from stepwatch.agent import wire
+
+# Deterministic, and its output holds all that Stepwatch must leave as it is.
+JOB = """
+import os, signal, sys, torch
+
+def handlers():
+    return [str(signal.getsignal(number)) for number in sorted(signal.valid_signals())]
+
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Dropout())
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+steps = 0
+while steps < int(sys.argv[1]) and not os.path.exists("stop"):
+    model(torch.randn(256, 256)).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    steps += 1
+    if torch.autograd._profiler_enabled() and os.path.exists("inside"):
+        with open("inside") as file:
+            action = file.read()
+        os.remove("inside")
+        exec(action)
+print(steps, model[0].weight.sum().item().hex(), handlers(), flush=True)
+model(torch.ones(256)).backward()
+"""
+FOR_EVER = 10**9
+
+
+def inside_a_window(node, job, action):
+    (node.folder / "draft").write_text(action)
+    (node.folder / "draft").replace(node.folder / "inside")
+    job.wait_for(lambda: not (node.folder / "inside").exists(), "a window")
+
+
+def assert_ends_as_without_stepwatch(node, job):
+    (node.folder / "stop").touch()
+    watched = [line for line in job.finish(1).splitlines() if "no daemon answers" not in line]
+    (node.folder / "stop").unlink()
+    alone = node.start([sys.executable, node.folder / "train.py", watched[0].split()[0]])
+    assert watched == alone.finish(1).splitlines()
+
+
+def test_the_daemon_is_killed_and_then_frozen_inside_a_window(node):
+    daemon = node.serve(window_interval="200ms")
+    job = node.train(JOB, FOR_EVER)
+    inside_a_window(node, job, f"os.kill({daemon.pid}, signal.SIGKILL)")
+    daemon.finish(-signal.SIGKILL)
+    daemon = node.serve(window_interval="200ms")
+    job.wait_for(daemon.good_windows, "a window with the new daemon")
+    inside_a_window(node, job, f"os.kill({daemon.pid}, signal.SIGSTOP)")
+    assert_ends_as_without_stepwatch(node, job)
+
+
+def framed(**message):
+    return wire.frame(json.dumps(message).encode())
+
+
+NONSENSE = [
+    b"\xff" * 64,
+    wire.frame(b"[" * 100_000),
+    wire.frame(b"null"),
+    framed(type="settings", report_seconds=float("nan")),
+    framed(type="open_window", every=0),
+    framed(type="open_window", units=[], seconds="soon"),
+    framed(type="open_window", gap_seconds=float("nan"), offset=10**400, max_trace_bytes=-1),
+]
+
+
+def test_a_daemon_that_sends_nonsense_or_is_of_a_later_release(node):
+    later = framed(type="hologram", depth=3) + framed(type="open_window", gap_seconds=0, colour="blue")
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(node.socket))
+        server.listen()
+        server.settimeout(90)
+        quick = "import stepwatch.agent.link as link; link.RECONNECT_SECONDS = 0.01"
+        job = node.train(quick + JOB, FOR_EVER)
+        for bad in NONSENSE:
+            with server.accept()[0] as connection, contextlib.suppress(ConnectionError):
+                connection.settimeout(90)
+                connection.sendall(bad)
+                while connection.recv(1 << 16):  # until the agent hangs up
+                    pass
+        with server.accept()[0] as connection:
+            connection.settimeout(90)
+            connection.sendall(later)
+            while (message := wire.receive(connection))["type"] != "window":
+                pass
+            assert message["outcome"] == "ok" and message["trace_bytes"]
+    assert_ends_as_without_stepwatch(node, job)
+
+
+@pytest.mark.parametrize(
+    ("death", "status"),
+    [("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL), ("raise RuntimeError('CUDA error')", 1)],
+    ids=["killed", "raises"],
+)
+def test_after_a_death_inside_a_window_the_next_process_gets_none_until_a_good_profile(node, death, status):
+    daemon = node.serve()
+    job = node.train(JOB, FOR_EVER)
+    inside_a_window(node, job, death)
+    job.finish(status)
+    daemon.wait_for((node.state_dir / "holds.json").exists)
+    daemon.kill()
+
+    daemon = node.serve(window_interval="200ms")
+    job = node.train(JOB, FOR_EVER)
+    job.wait_for(lambda: daemon.workload().get("steps", 0) > 300, "steps")
+    assert daemon.value("stepwatch_windows_off", reason="died_in_window") == 1
+    assert daemon.workload()["windows"] == []
+    node.json("profile")
+    job.wait_for(lambda: any(window["reason"] == "scheduled" for window in daemon.good_windows()))
+
+
+def test_a_job_that_exits_inside_a_window_is_not_held(node):
+    daemon = node.serve()
+    job = node.train(JOB, FOR_EVER)
+    inside_a_window(node, job, "sys.exit(3)")
+    job.finish(3)
+    daemon.wait_for(lambda: daemon.workload()["state"] == "ended")
+    daemon.stop()
+    assert not (node.state_dir / "holds.json").exists()
+
+
+def test_one_variable_turns_the_agent_off(node):
+    source = """
+        import sys, threading, torch, stepwatch
+        stepwatch.start()
+        torch.optim.SGD([torch.ones(1, requires_grad=True)]).step()
+        with stepwatch.section("work"):
+            stepwatch.step()
+        print("stepwatch.agent.hooks" in sys.modules, threading.active_count())
+        """
+    assert node.train(source, env={"STEPWATCH_DISABLE": 1}).finish().splitlines()[-1] == "False 1"
