@@ -8,7 +8,7 @@ from stepwatch.analysis.peaks import Estimate, Peaks, device_roofs, estimate
 from stepwatch.analysis.results import Flops, RooflineEntry, Roofs
 from stepwatch.analysis.roofline import under_roofs
 from stepwatch.exporters.metric import Group
-from stepwatch.exporters.workload_metrics import LABELS, MAX_LABEL_LENGTH
+from stepwatch.exporters.workload_metrics import LABELS, label_value
 from stepwatch.model import Snapshot, Workload
 from stepwatch.readings import Device
 
@@ -136,17 +136,11 @@ def _named(read: Callable[[RooflineEntry], float | None]) -> Callable[[_Counted]
     def values(counted: _Counted) -> dict[tuple[str, str], float | None]:
         # Of two entries with one label, the longer is kept.
         return {
-            (_label(entry), entry.bound or ""): read(entry)
+            (label_value(entry.name), entry.bound or ""): read(entry)
             for entry in reversed(counted.entries[: counted.named])
         }
 
     return values
-
-
-def _label(entry: RooflineEntry) -> str:
-    return "".join(
-        character if character.isprintable() else "?" for character in entry.name[:MAX_LABEL_LENGTH]
-    )
 
 
 work: Group[_Counted] = Group(_TITLE, LABELS, _counted)

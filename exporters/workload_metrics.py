@@ -8,6 +8,7 @@ from typing import TypeVar
 from stepwatch.analysis.results import LOST_CAUSES, Analysis
 from stepwatch.exporters.metric import Group
 from stepwatch.model import Allocator, Snapshot, Workload
+from stepwatch.text import printable
 
 T = TypeVar("T")
 LABELS = ("workload", "rank", "owner")
@@ -23,8 +24,8 @@ def _group(title: str, part: Callable[[Workload, Snapshot], T | None]) -> Group[
     return Group(title, LABELS, subjects)
 
 
-def _label(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text[:MAX_LABEL_LENGTH])
+def label_value(text: str) -> str:
+    return printable(text[:MAX_LABEL_LENGTH], "?")
 
 
 steps: Group[Workload] = _group("Steps", lambda w, _: w)
@@ -127,7 +128,7 @@ ledger.add(
 def _standing(workload: Workload, snapshot: Snapshot) -> str | None:
     if not workload.stack or snapshot.hide_lines:
         return None
-    return _label(f"{os.path.basename(workload.stack[0].file)}:{workload.stack[0].line}")
+    return label_value(f"{os.path.basename(workload.stack[0].file)}:{workload.stack[0].line}")
 
 
 stacks: Group[str] = _group("Steps", _standing)
@@ -139,7 +140,7 @@ stacks.add(
 def _verdict(workload: Workload, snapshot: Snapshot) -> tuple[str, str]:
     verdict = workload.verdict
     where = next((finding.where for finding in verdict.findings if finding.cause == verdict.cause), None)
-    return verdict.cause, "" if snapshot.hide_lines else _label(where or "")
+    return verdict.cause, "" if snapshot.hide_lines else label_value(where or "")
 
 
 verdicts: Group[tuple[str, str]] = _group("The ledger", _verdict)
@@ -249,7 +250,7 @@ def _top_kernels(workload: Workload, snapshot: Snapshot) -> dict[str, float] | N
         return None
     shares: defaultdict[str, float] = defaultdict(float)
     for kernel in analysis.kernels[: snapshot.top_kernels]:
-        shares[_label(kernel.name)] += kernel.seconds / analysis.kernel_seconds
+        shares[label_value(kernel.name)] += kernel.seconds / analysis.kernel_seconds
     return shares
 
 

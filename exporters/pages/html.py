@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from stepwatch import __version__
 from stepwatch.exporters.pages import charts, roofline_chart, wording
+from stepwatch.text import printable
 
 _STYLES = ("colours.css", "page.css")
 _SCRIPTS = ("page.js", "timeline.js")
@@ -59,9 +60,7 @@ def _environment() -> jinja2.Environment:
 
 def _printable(value: object) -> object:
     """Control characters, those that reverse the text among them, become spaces."""
-    if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
-        return value
-    return "".join(character if character.isprintable() else " " for character in value)
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _script_data(json: bytes) -> Markup:

@@ -22,6 +22,7 @@ from stepwatch.analysis.results import (
     Row,
 )
 from stepwatch.analysis.wording import clipped, count, counted, duration, size
+from stepwatch.text import printable
 
 _TOP_ROWS = 8
 _BAR_WIDTH = 30
@@ -39,7 +40,7 @@ _ROOF_SOURCES = {
 
 def plain(text: object) -> str:
     """Text that a terminal shows and does not act on. Print it as it is, not as rich markup."""
-    return "".join(character if character.isprintable() else " " for character in str(text))
+    return printable(str(text))
 
 
 def print_json(value: object) -> None:
