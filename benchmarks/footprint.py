@@ -67,7 +67,8 @@ class Exporter:
 
 
 def start_stepwatch(node, env):
-    daemon = node.serve(env=env, **dict.fromkeys(QUICK))
+    no_schedulers = {"STEPWATCH_KUBELET_SOCKET": "", "STEPWATCH_SLURM_MAPPING_DIR": ""}  # the default
+    daemon = node.serve(env=env | no_schedulers, **dict.fromkeys(QUICK))
     assert daemon.samples("stepwatch_device_info", kind="gpu"), f"no GPU was found:\n{daemon.output}"
     return Exporter("stepwatch", daemon, daemon.url)
 
@@ -88,8 +89,9 @@ def start_nvitop(name, node, env):
 
 def compile_both(node, env):
     """An installed program has its bytecode. One that compiles itself as it starts holds more memory."""
-    modules = "nvitop_exporter.cli, stepwatch.cli.serve, stepwatch.daemon.devices.nvidia"
-    subprocess.run([sys.executable, "-c", f"import {modules}"], env=node.environment(**env), check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import nvitop_exporter.cli"], env=node.environment(**env), check=True
+    )
     start_stepwatch(node, env).process.stop()
 
 

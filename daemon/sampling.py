@@ -15,6 +15,8 @@ from stepwatch.readings import Holder, Host, ProcessUsage, Source, Sweep
 
 log = logging.getLogger("stepwatch")
 
+_OWN_USAGE_PASSES_APART = 3  # with no job to watch, when listing the node's processes serves only this
+
 
 class Sampling:
     """The `sample_` methods block, so they run on worker threads, each on one at a time."""
@@ -26,20 +28,18 @@ class Sampling:
         self.host_source = Source("host", up=False, reason="starting")
         self.usage: dict[int, ProcessUsage] = {}
         self.sampler = Sampler(interval)
-        self._schedulers = Schedulers()
+        self.schedulers = Schedulers()
         self._owners = Owners()
         self._host = HostSampler()
         self._processes = ProcessWatcher()
+        self._skipped = 0
         self._states: dict[str, str] = {}
-
-    def sample_grants(self, settings: Settings) -> None:
-        self._schedulers.poll(settings)
 
     def sample_devices(self, agents: Mapping[str, Collection[str]], settings: Settings) -> None:
         """`agents` has the owners of the training processes on each device."""
         sweep = self.sampler.sample()
-        devices, holders = self._owners.attribute(sweep.devices, self._schedulers.grants, agents, settings)
-        self.sweep, self.holders = Sweep(devices, (*sweep.sources, *self._schedulers.sources)), holders
+        devices, holders = self._owners.attribute(sweep.devices, self.schedulers.grants, agents, settings)
+        self.sweep, self.holders = Sweep(devices, (*sweep.sources, *self.schedulers.sources)), holders
         for source in self.sweep.sources:
             self._note(
                 f"source {source.name}", "up" if source.up else f"down ({source.reason}). {source.remedy}"
@@ -51,7 +51,7 @@ class Sampling:
         errors = self.host_source.errors
         try:
             self.host = self._host.sample()
-            self.usage = self._processes.sample([*pids, os.getpid()])
+            self._sample_processes(pids)
         except OSError as error:
             self.host, self.usage = None, {}
             self.host_source = Source("host", up=False, reason="error", errors=errors + 1)
@@ -62,6 +62,11 @@ class Sampling:
 
     def close(self) -> None:
         self.sampler.close()
+
+    def _sample_processes(self, pids: Collection[int]) -> None:
+        self._skipped += 1
+        if pids or self.usage.keys() != {os.getpid()} or self._skipped >= _OWN_USAGE_PASSES_APART:
+            self.usage, self._skipped = self._processes.sample([*pids, os.getpid()]), 0
 
     def _note(self, subject: str, state: str) -> None:
         if self._states.get(subject) != state:

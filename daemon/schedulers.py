@@ -56,6 +56,10 @@ class Schedulers:
         self._kubelet = Scheduler("kubelet", _ask_kubelet)
         self._slurm = Scheduler("slurm", _read_slurm)
 
+    def worth_polling(self, settings: Settings) -> bool:
+        """Also while the word of one that was turned off has yet to expire."""
+        return bool(settings.kubelet_socket or settings.slurm_mapping_dir or self.grants or self.sources)
+
     def poll(self, settings: Settings) -> None:
         self._kubelet.poll(settings.kubelet_socket, settings)
         self._slurm.poll(settings.slurm_mapping_dir, settings)

@@ -101,13 +101,18 @@ class Daemon:
 
     def _plan_jobs(self) -> None:
         settings = self.settings
-        self._schedule.every(settings.sample_interval, self._sample_devices)
-        self._schedule.every(settings.sample_interval * HOST_SAMPLES_APART, self._sample_host)
-        self._schedule.every(min(GRANTS_SECONDS, settings.sample_interval * 5), self._sample_grants)
-        self._schedule.every(min(1.0, settings.sample_interval), self._steer_windows)
-        self._schedule.every(
-            min(RETENTION_SECONDS, settings.trace_retention), self._intake.enforce_quota, now=True
+        interval = settings.sample_interval
+        # Steering comes first: it would only contend with the others' threads.
+        self._schedule.plan(
+            {
+                self._steer_windows: min(1.0, interval),
+                self._sample_devices: interval,
+                self._sample_host: interval * HOST_SAMPLES_APART,
+                self._sample_grants: min(GRANTS_SECONDS, interval * 5),
+                self._intake.enforce_quota: min(RETENTION_SECONDS, settings.trace_retention),
+            }
         )
+        self._schedule.start([self._intake.enforce_quota])
 
     def _reload(self) -> None:
         try:
@@ -144,7 +149,8 @@ class Daemon:
         await self._sample_devices()
 
     async def _sample_grants(self) -> None:
-        await asyncio.to_thread(self._sampling.sample_grants, self.settings)
+        if self._sampling.schedulers.worth_polling(self.settings):
+            await asyncio.to_thread(self._sampling.schedulers.poll, self.settings)
 
     async def _sample_devices(self) -> None:
         async with self._device_turn:
@@ -157,11 +163,14 @@ class Daemon:
         self._publish()
 
     async def _sample_host(self) -> None:
-        self._peaks = await asyncio.to_thread(self._stored_peaks.by_uuid)
         running = [trainer for trainer in self._workloads.trainers if trainer.ended_at is None]
-        await asyncio.to_thread(self._sampling.sample_host, [t.peer.pid for t in running if t.peer.pid])
+        await asyncio.to_thread(self._read_host, [t.peer.pid for t in running if t.peer.pid])
         for trainer in running:
             trainer.usage = self._sampling.usage.get(trainer.peer.pid or 0, trainer.usage)
+
+    def _read_host(self, pids: list[int]) -> None:
+        self._peaks = self._stored_peaks.by_uuid()
+        self._sampling.sample_host(pids)
 
     async def _steer_windows(self) -> None:
         for trainer in self._workloads.trainers:

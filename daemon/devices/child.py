@@ -12,6 +12,7 @@ import threading
 import msgspec
 
 from stepwatch.daemon.devices.backend import BACKENDS, READ, Backend, DriverError, Failure, Message, Ready
+from stepwatch.daemon.lean_imports import import_without
 
 _DAEMON = 0
 
@@ -41,6 +42,8 @@ def _serve(backend: Backend) -> None:
 
 
 def main(source: str, interval: str) -> None:
+    if source == "nvml":
+        import_without("pynvml", "ctypes.util")  # which it never calls, and which brings in subprocess
     threading.Thread(target=_exit_with_daemon, daemon=True).start()
     try:
         _serve(importlib.import_module(BACKENDS[source]).connect(float(interval)))

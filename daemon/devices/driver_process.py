@@ -1,6 +1,7 @@
 """The daemon's end of one child process that holds a driver."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 import msgspec
 import psutil
 
+import stepwatch
 from stepwatch.daemon.children import child_environment
 from stepwatch.daemon.devices.backend import READ, RELEASE, Failure, Message
 
@@ -17,19 +19,30 @@ EXIT_WAIT_SECONDS = 0.2
 _CRASHED = Failure("crashed", "The sampling process died. Look for driver faults or OOM kills in `dmesg`.")
 
 
+def _lean_python() -> tuple[list[str], dict[str, str]]:
+    """With the daemon's search path handed over, it need not run the start-up hooks of every package."""
+    if not os.path.isdir(os.path.join(stepwatch.__path__[0], "daemon")):  # only such a hook can find it
+        return [sys.executable], child_environment()
+    environment = child_environment()
+    paths = [*environment["PYTHONPATH"].split(os.pathsep), *sys.path]
+    environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, paths)))
+    return [sys.executable, "-S"], environment
+
+
 class DriverProcess:
     def __init__(self, source: str, interval: float) -> None:
         self._received = b""
+        python, environment = _lean_python()
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_error:
             on_error.enter_context(self._socket)
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "stepwatch.daemon.devices.child", source, str(interval)],
+                [*python, "-m", "stepwatch.daemon.devices.child", source, str(interval)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env=child_environment(),
+                env=environment,
                 start_new_session=True,
             )
             on_error.pop_all()

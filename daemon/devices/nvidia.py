@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from stepwatch.daemon.devices import nvml
 from stepwatch.daemon.devices.backend import Backend, DriverError, Fault, Reading
+from stepwatch.daemon.devices.blank_pages import release_blank_pages
 from stepwatch.daemon.devices.nvidia_activity import GPM_SPACING_SECONDS
 from stepwatch.daemon.devices.nvidia_device import DeviceReader, Found
 from stepwatch.daemon.devices.nvidia_xids import XidWatch
@@ -23,6 +24,7 @@ _LOOK_AT_THE_NODE = "Look at `nvidia-smi` and `dmesg`; a device reset or a reboo
 def connect(interval: float) -> Backend:
     nvml.start()
     backend = NvidiaBackend(interval)
+    release_blank_pages("libnvidia-ml.so")
     time.sleep(GPM_SPACING_SECONDS)  # so that the first reading already has means
     return backend
 

@@ -3,10 +3,9 @@
 import sys
 from importlib import import_module
 
-import typer
-
 from stepwatch import __version__
 from stepwatch.cli.errors import UserError
+from stepwatch.text import printable
 
 # A command's module has its name and a function `command`.
 COMMANDS = (
@@ -33,29 +32,39 @@ def main() -> None:
         print(f"stepwatch {__version__}")
         return
     try:
-        status = _build_app(arguments)(arguments or ["--help"], prog_name="stepwatch", standalone_mode=False)
+        if arguments[:1] == ["serve"]:
+            from stepwatch.cli.serve_start import plain_options, start
+
+            if (options := plain_options(arguments[1:])) is not None:
+                start(options)
+                return
+        _run_with_typer(arguments)
     except UserError as error:
         _fail(str(error), error.status)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run_with_typer(arguments: list[str]) -> None:
+    import typer
+
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Which accelerators are wasted, why, and at which line of code.")(lambda: None)
+    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        module = import_module(f"stepwatch.cli.{name.replace('-', '_')}")
+        app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
+    try:
+        status = app(arguments or ["--help"], prog_name="stepwatch", standalone_mode=False)
     except typer.Abort:
         sys.exit(130)
     except Exception as error:
         # typer's usage errors have no public base class.
         if not hasattr(error, "format_message"):
             raise
-        _fail(error.format_message(), 2)
+        raise UserError(error.format_message()) from None
     sys.exit(status if isinstance(status, int) else 0)
 
 
-def _build_app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(help="Which accelerators are wasted, why, and at which line of code.")(lambda: None)
-    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
-        module = import_module(f"stepwatch.cli.{name.replace('-', '_')}")
-        app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
-    return app
-
-
 def _fail(message: str, status: int) -> None:
-    line = "".join(character if character.isprintable() else " " for character in message)
-    print(f"stepwatch: {line}", file=sys.stderr)
+    print(f"stepwatch: {printable(message)}", file=sys.stderr)
     sys.exit(status)

@@ -108,10 +108,11 @@ def test_a_hung_driver_is_logged_once_and_stops_neither_scrapes_nor_sigterm(node
     assert children and not any(child.is_running() for child in children)
 
 
-def test_sampling_goes_on_after_the_clock_is_set_back(node):
+@pytest.mark.parametrize("jump", [-86400, 10 * 365 * 86400])
+def test_sampling_goes_on_after_the_clock_jumps(node, jump):
     clock, double = SkewedClock(node.folder, 0), NvmlDouble(node.folder, [h100()])
     daemon = node.serve(env=clock.env | double.env)
-    clock.set(-86400)
+    clock.set(jump)
     for watts in (300, 400):
         double.set(0, power_watts=watts)
         daemon.wait_for(lambda watts=watts: daemon.value("stepwatch_device_power_watts") == watts)
