@@ -7,44 +7,26 @@ import os
 import re
 import shutil
 import sqlite3
-import time
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from stepwatch.analysis.results import Analysis
+from stepwatch.daemon.store_clock import StoreClock
+from stepwatch.daemon.store_database import Database
+from stepwatch.daemon.store_database import StoreError as StoreError
 from stepwatch.model import WindowSummary
 
 log = logging.getLogger("stepwatch")
 
-FORMAT_VERSION = 1
 TRACE_SUFFIX = ".pt.trace.json.gz"
+HISTORY_BYTES_OF_AN_OWNER = 512 << 20
+_ROW_BYTES = 512  # about what a row and its indices take, without the analysis
 _LARGEST_ID = 2**63 - 1
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE windows (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    closed_at REAL NOT NULL,
-    tenant TEXT NOT NULL,
-    owner TEXT NOT NULL,
-    workload TEXT NOT NULL,
-    rank INTEGER NOT NULL,
-    summary TEXT NOT NULL,  -- JSON
-    analysis BLOB,          -- JSON, compressed by zlib
-    trace TEXT              -- relative to the state folder
-);
-CREATE INDEX windows_by_time ON windows (closed_at);
-CREATE INDEX windows_by_workload ON windows (workload, owner, id);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-
-
-class StoreError(Exception):
-    """One line that says why the state folder cannot be used."""
 
 
 class StoredWindow(msgspec.Struct, frozen=True, kw_only=True):
@@ -70,20 +52,25 @@ def picture_path(trace: Path) -> Path:
 
 
 class Store:
-    """Each call opens its own connection, so any thread may make one."""
+    """Any thread may read. Only one at a time may add or enforce the quota."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._database = folder / "stepwatch.sqlite"
         self._incoming = folder / "incoming"
+        # A link to the trace that has entered `traces/`, until its row is there too.
+        self._unfinished = self._incoming / "unfinished"
+        self._bytes_until_trim = 0
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = (folder / "lock").open("w")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(self._incoming, ignore_errors=True)
-            self._incoming.mkdir(mode=0o700)
+            self._incoming.mkdir(mode=0o700, exist_ok=True)
+            for scratch in self._incoming.iterdir():
+                shutil.rmtree(scratch, ignore_errors=True)  # which leaves a link alone
             (folder / "traces").mkdir(mode=0o700, exist_ok=True)
-            self._open_database()
+            self._clock = StoreClock(folder / "clock")
+            self._database = Database(folder / "stepwatch.sqlite")
+            self._undo_unfinished()
         except BlockingIOError:
             raise StoreError(f"{folder}: another daemon uses this state_dir") from None
         except (OSError, sqlite3.Error) as error:
@@ -92,67 +79,82 @@ class Store:
     def close(self) -> None:
         self._lock.close()
 
-    def _open_database(self) -> None:
-        try:
-            self._check_or_create()
-        except sqlite3.OperationalError:
-            raise
-        except sqlite3.DatabaseError as error:
-            aside = self._database.with_name(f"damaged-{time.time_ns()}.sqlite")
-            self._database.rename(aside)
-            log.warning("the database is damaged (%s), and has been set aside as %s", error, aside)
-            self._check_or_create()
+    def _undo_unfinished(self) -> None:
+        if self._unfinished.is_symlink():
+            trace = os.readlink(self._unfinished)
+            if (trace,) not in self._rows("SELECT trace FROM windows ORDER BY id DESC LIMIT 1"):
+                _remove_trace(self._folder / trace)
+            self._unfinished.unlink()
 
-    def _check_or_create(self) -> None:
-        self._database.touch(mode=0o600)
-        with self._connect() as database:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise StoreError(
-                    f"{self._database}: format {version} is from a later Stepwatch; this one reads "
-                    f"format {FORMAT_VERSION}. Upgrade, or choose another state_dir"
-                )
-            if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(" ".join(verdict.split()))
-            if version == 0:
-                database.executescript(_SCHEMA)
-
-    @contextlib.contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection]:
-        with contextlib.closing(sqlite3.connect(self._database, timeout=30)) as database, database:
-            yield database
+    def _rows(self, statement: str, *values: object) -> list[Any]:
+        return self._database.run(lambda connection: connection.execute(statement, values).fetchall())
 
     def scratch_folder(self) -> Path:
         """For one window on its way in. What is left there goes at the next start."""
         folder = self._incoming / uuid.uuid4().hex
-        folder.mkdir()
+        folder.mkdir(parents=True)
         return folder
 
     def add(self, window: StoredWindow) -> StoredWindow:
-        """Moves the window's trace into the store. Gives the window with its id and its new path."""
-        relative = None
-        if window.trace is not None:
-            # TensorBoard takes the folder for a run, and the name up to the first dot for a worker.
-            folder = Path("traces", _file_name(window.owner), _file_name(window.workload))
-            relative = folder / f"rank{window.rank}.{time.time_ns()}{TRACE_SUFFIX}"
-            (self._folder / folder).mkdir(parents=True, exist_ok=True)
-            os.replace(window.trace, self._folder / relative)
-            with contextlib.suppress(FileNotFoundError):
-                os.replace(picture_path(Path(window.trace)), picture_path(self._folder / relative))
+        """Moves the window's trace into the store. Gives the window with its id and its new path.
+
+        The row comes last, so a window is there either whole or not at all.
+        """
+        if self._bytes_until_trim <= 0:
+            self._trim_history()
+        stamp, relative = self._clock.now_ns(), None
         analysis = None if window.analysis is None else zlib.compress(msgspec.json.encode(window.analysis))
-        with self._connect() as database:
-            cursor = database.execute(
-                "INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (
-                    *(window.summary.closed_at, window.tenant, window.owner, window.workload, window.rank),
-                    *(msgspec.json.encode(window.summary).decode(), analysis, relative and str(relative)),
-                ),
+        try:
+            if window.trace is not None:
+                # TensorBoard takes the folder for a run, and the name up to the first dot for a worker.
+                folder = Path("traces", _file_name(window.owner), _file_name(window.workload))
+                relative = folder / f"rank{window.rank}.{stamp}{TRACE_SUFFIX}"
+                self._move_in(Path(window.trace), relative)
+            row = (
+                *(stamp / 1e9, window.tenant, window.owner, window.workload, window.rank),
+                *(msgspec.json.encode(window.summary).decode(), analysis, relative and str(relative)),
             )
+            insert = "INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+            window_id = self._database.run(lambda connection: connection.execute(insert, row).lastrowid)
+        except (OSError, sqlite3.Error):
+            if relative:
+                _remove_trace(self._folder / relative)
+            raise
+        finally:
+            self._unfinished.unlink(missing_ok=True)
+        self._database.last_id = window_id or 0
+        self._bytes_until_trim -= _ROW_BYTES + len(analysis or b"")
         return msgspec.structs.replace(
             window,
-            summary=msgspec.structs.replace(window.summary, id=cursor.lastrowid),
+            summary=msgspec.structs.replace(window.summary, id=window_id),
             trace=str(self._folder / relative) if relative else None,
         )
+
+    def _move_in(self, trace: Path, relative: Path) -> None:
+        self._unfinished.symlink_to(relative)
+        (self._folder / relative).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(trace, self._folder / relative)
+        with contextlib.suppress(FileNotFoundError):
+            os.replace(picture_path(trace), picture_path(self._folder / relative))
+        # The analyser has synced the contents. Their names too must be on the disk before the row is.
+        for folder in relative.parents[:-1]:
+            _sync_folder(self._folder / folder)
+
+    def _trim_history(self) -> None:
+        """An owner who stores too many summaries loses the oldest, and nobody else loses any."""
+
+        def trim(connection: sqlite3.Connection) -> None:
+            stored: Counter[str] = Counter()
+            cuts: dict[str, int] = {}
+            latest_first = "SELECT id, owner, length(analysis) FROM windows ORDER BY id DESC"
+            for window_id, owner, size in connection.execute(latest_first):
+                stored[owner] += _ROW_BYTES + (size or 0)
+                if stored[owner] > HISTORY_BYTES_OF_AN_OWNER:
+                    cuts.setdefault(owner, window_id)
+            connection.executemany("DELETE FROM windows WHERE owner = ? AND id <= ?", cuts.items())
+
+        self._database.run(trim)
+        self._bytes_until_trim = HISTORY_BYTES_OF_AN_OWNER // 32
 
     def get(self, window_id: int) -> StoredWindow | None:
         return next(iter(self._select("id = ?", (window_id,))), None)
@@ -171,50 +173,50 @@ class Store:
 
     def workloads(self, limit: int) -> list[StoredWorkload]:
         """Those with a stored window, the latest first."""
-        with self._connect() as database:
-            rows = database.execute(
-                "SELECT owner, workload, total, id, summary FROM windows JOIN ("
-                "  SELECT max(id) AS id, count(*) AS total FROM windows GROUP BY workload, owner"
-                ") USING (id) ORDER BY id DESC LIMIT ?",
-                (limit,),
-            ).fetchall()
+        rows = self._rows(
+            "SELECT owner, workload, total, id, summary FROM windows JOIN ("
+            "  SELECT max(id) AS id, count(*) AS total FROM windows GROUP BY workload, owner"
+            ") USING (id) ORDER BY id DESC LIMIT ?",
+            limit,
+        )
         return [
-            StoredWorkload(owner, name, total, _summary(summary, row_id))
-            for owner, name, total, row_id, summary in rows
+            StoredWorkload(owner, name, total, summary)
+            for owner, name, total, row_id, text in rows
+            if (summary := _summary(text, row_id))
         ]
 
     def _select(self, condition: str, values: tuple[object, ...]) -> list[StoredWindow]:
         columns = "id, tenant, owner, workload, rank, summary, analysis, trace"
-        with self._connect() as database:
-            rows = database.execute(f"SELECT {columns} FROM windows WHERE {condition}", values).fetchall()
+        rows = self._rows(f"SELECT {columns} FROM windows WHERE {condition}", *values)
         return [
             StoredWindow(
                 tenant=tenant,
                 owner=owner,
                 workload=workload,
                 rank=rank,
-                summary=_summary(summary, row_id),
-                analysis=msgspec.json.decode(zlib.decompress(analysis), type=Analysis) if analysis else None,
-                trace=str(self._folder / trace) if trace and (self._folder / trace).exists() else None,
+                summary=summary,
+                analysis=_analysis(analysis, row_id) if analysis else None,
+                trace=path if trace and os.path.exists(path := f"{self._folder}/{trace}") else None,
             )
-            for row_id, tenant, owner, workload, rank, summary, analysis, trace in rows
+            for row_id, tenant, owner, workload, rank, text, analysis, trace in rows
+            if (summary := _summary(text, row_id))
         ]
 
     def enforce_quota(self, *, max_bytes: int, trace_seconds: float, history_seconds: float) -> int:
         """Drop what is too old, then the oldest traces of whoever stores most. Gives the bytes left."""
-        now = time.time()
-        with self._connect() as database:
-            database.execute("DELETE FROM windows WHERE closed_at < ?", (now - history_seconds,))
+        now = self._clock.now_ns() / 1e9
         traces: dict[str, list[tuple[float, int, Path]]] = {}
         sizes: dict[str, int] = {}
-        for path in self._folder.glob(f"traces/*/*/*{TRACE_SUFFIX}"):
+        for path in list(self._folder.glob(f"traces/*/*/*{TRACE_SUFFIX}")):
             with contextlib.suppress(FileNotFoundError):
                 status, owner = path.stat(), path.parts[-3]
-                if status.st_mtime < now - trace_seconds:
+                stamp = path.name.split(".")[1]
+                stored_at = int(stamp) / 1e9 if stamp.isdecimal() else status.st_mtime
+                if stored_at < now - trace_seconds:
                     _remove_trace(path)
                 else:
                     size = status.st_size + _picture_size(path)
-                    traces.setdefault(owner, []).append((status.st_mtime, size, path))
+                    traces.setdefault(owner, []).append((stored_at, size, path))
                     sizes[owner] = sizes.get(owner, 0) + size
         for own in traces.values():
             own.sort(reverse=True)
@@ -223,11 +225,35 @@ class Store:
             _, size, path = traces[owner].pop()
             _remove_trace(path)
             sizes[owner] -= size
+        # Last, since even this needs space, and on a full disk the traces must go first.
+        self._rows("DELETE FROM windows WHERE closed_at < ?", now - history_seconds)
         return sum(sizes.values())
 
 
-def _summary(text: str, window_id: int) -> WindowSummary:
-    return msgspec.structs.replace(msgspec.json.decode(text, type=WindowSummary), id=window_id)
+def _summary(text: str, window_id: int) -> WindowSummary | None:
+    """SQLite checks its own structures, and not what a row holds."""
+    try:
+        return msgspec.structs.replace(msgspec.json.decode(text, type=WindowSummary), id=window_id)
+    except (msgspec.MsgspecError, ValueError, TypeError):
+        log.warning("stored window %s is damaged, and is passed over", window_id)
+        return None
+
+
+def _analysis(packed: bytes, window_id: int) -> Analysis | None:
+    try:
+        return msgspec.json.decode(zlib.decompress(packed), type=Analysis)
+    except (msgspec.MsgspecError, zlib.error, TypeError):
+        log.warning("the analysis of stored window %s is damaged, and is passed over", window_id)
+        return None
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # not every file system can
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _picture_size(trace: Path) -> int:
