@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import errno
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,9 +13,12 @@ import msgspec
 from stepwatch.analysis.evidence import DeviceCounters
 from stepwatch.analysis.results import Analysis
 from stepwatch.daemon.children import child_environment
+from stepwatch.daemon.shares import Turns
 
 # The files of one window's scratch folder.
 RAW_TRACE, RECORD, CONTEXT, PACKED_TRACE = "raw.json", "record.json", "context.json", "trace.json.gz"
+# The child exits with these as its status.
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Context(msgspec.Struct, frozen=True):
@@ -28,14 +34,20 @@ class AnalysisFailed(Exception):
 
 class Analyser:
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._turns = Turns()
 
-    async def analyse(self, folder: Path, context: Context, *, seconds: float, memory_bytes: int) -> Analysis:
-        """Also leaves the trace, with the agent's record in it, as PACKED_TRACE."""
+    async def analyse(
+        self, folder: Path, context: Context, *, share: str, seconds: float, memory_bytes: int
+    ) -> Analysis:
+        """Also leaves the trace, with the agent's record in it, as PACKED_TRACE.
+
+        Raises OSError if the machine is at fault, and not the trace.
+        """
         (folder / CONTEXT).write_bytes(msgspec.json.encode(context))
-        async with self._turn:
+        async with self._turns.of(share):
             child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "stepwatch.daemon.analyser_child", str(folder), str(memory_bytes)),
+                *(sys.executable, "-m", "stepwatch.daemon.analyser_child"),
+                *(str(folder), str(memory_bytes), str(os.getpid())),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
@@ -52,6 +64,10 @@ class Analyser:
                     with contextlib.suppress(ProcessLookupError):
                         child.kill()
                     await child.wait()
+        if child.returncode in NO_SPACE:
+            raise OSError(child.returncode, os.strerror(child.returncode))
+        if child.returncode == -signal.SIGKILL:
+            raise AnalysisFailed("the analyser was killed, most likely because the machine ran out of memory")
         if child.returncode:
             lines = errors.decode(errors="replace").splitlines()
             raise AnalysisFailed(lines[-1] if lines else f"the analyser ended with status {child.returncode}")

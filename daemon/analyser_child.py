@@ -1,10 +1,12 @@
-"""The analyser process: `FOLDER MEMORY_BYTES`. It prints the analysis, or exits with why not."""
+"""The analyser process: `FOLDER MEMORY_BYTES DAEMON_PID`. It prints the analysis, or exits with why not."""
 
 import contextlib
+import ctypes
 import gc
 import gzip
 import os
 import resource
+import signal
 import sys
 import zlib
 from pathlib import Path
@@ -16,10 +18,14 @@ from stepwatch.analysis.embed import embed_record
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import WindowRecord
 from stepwatch.analysis.picture import draw
-from stepwatch.daemon.analyser import CONTEXT, PACKED_TRACE, RAW_TRACE, RECORD, Context
+from stepwatch.analysis.results import Analysis
+from stepwatch.daemon.analyser import CONTEXT, NO_SPACE, PACKED_TRACE, RAW_TRACE, RECORD, Context
 from stepwatch.daemon.store import picture_path
 
 ROWS_KEPT = 100
+# The daemon holds it in its own memory, and a trace chooses how many names it has, and how long.
+MAX_ANALYSIS_BYTES = 1 << 20
+_PR_SET_PDEATHSIG = 1
 
 
 def main(folder: Path) -> None:
@@ -33,8 +39,16 @@ def main(folder: Path) -> None:
     with contextlib.suppress(MemoryError):  # the verdict is worth having without its picture
         if picture := draw(timeline, with_causes=analysis.costs is not None):
             _write(picture_path(folder / PACKED_TRACE), zlib.compress(msgspec.json.encode(picture)))
-    kept = {"kernels": analysis.kernels[:ROWS_KEPT], "operators": analysis.operators[:ROWS_KEPT]}
-    sys.stdout.buffer.write(msgspec.json.encode(msgspec.structs.replace(analysis, **kept)))
+    sys.stdout.buffer.write(_shortened(analysis))
+
+
+def _shortened(analysis: Analysis) -> bytes:
+    for rows in (ROWS_KEPT, ROWS_KEPT // 5):
+        kept = {table: getattr(analysis, table)[:rows] for table in ("kernels", "operators", "sections")}
+        encoded = msgspec.json.encode(msgspec.structs.replace(analysis, **kept))
+        if len(encoded) <= MAX_ANALYSIS_BYTES:
+            return encoded
+    raise TraceError(f"the analysis has more than {MAX_ANALYSIS_BYTES} bytes")
 
 
 def _pack(trace: bytes, path: Path) -> int:
@@ -49,7 +63,18 @@ def _write(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
+def _yield_to_daemon(pid: int) -> None:
+    """Ends with the daemon, which alone keeps the deadline, and is the first to go if memory runs out."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+    if os.getppid() != pid:
+        sys.exit("the daemon has gone")
+
+
 if __name__ == "__main__":
+    _yield_to_daemon(int(sys.argv[3]))
     os.nice(10)
     gc.disable()  # a trace becomes millions of objects with no cycles
     with contextlib.suppress(ValueError, OSError):  # macOS has no such limit
@@ -61,4 +86,6 @@ if __name__ == "__main__":
     except OverflowError:
         sys.exit("the trace holds a number too large to be real")
     except (TraceError, msgspec.MsgspecError, OSError) as error:
-        sys.exit(str(error).replace(sys.argv[1] + os.sep, ""))
+        if isinstance(error, OSError) and error.errno in NO_SPACE:
+            sys.exit(error.errno)
+        sys.exit(str(error).replace(sys.argv[1] + os.sep, "")[:200])

@@ -13,7 +13,9 @@ import msgspec
 from stepwatch.agent import wire
 from stepwatch.daemon import messages
 from stepwatch.daemon.intake import Intake
+from stepwatch.daemon.listener import most_connections
 from stepwatch.daemon.settings import Settings
+from stepwatch.daemon.shares import Pace, Turns
 from stepwatch.daemon.store import Store, StoredWindow
 from stepwatch.daemon.tenants import Peer, Tenant, peer_of
 from stepwatch.daemon.trainer import Demand, Trainer
@@ -25,6 +27,7 @@ log = logging.getLogger("stepwatch")
 
 GREETING_SECONDS = 10.0
 SPARE_CONNECTIONS = 32  # for a tenant's commands, beside its agents
+UNREAD_ANSWERS = 16  # of one tenant; the daemon holds each in memory
 
 
 class _Reader(asyncio.StreamReader):
@@ -50,7 +53,9 @@ class Clients:
         self._settings = settings
         self._snapshot = snapshot
         self._pause = pause
-        self._connections: dict[asyncio.StreamWriter, Tenant] = {}
+        self._connections: dict[asyncio.StreamWriter, str] = {}  # with its tenant's share
+        self._pace = Pace()
+        self._store_turns = Turns()
         self._stopping = False
 
     def protocol(self) -> asyncio.StreamReaderProtocol:
@@ -59,26 +64,53 @@ class Clients:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             peer = peer_of(writer.get_extra_info("socket"))
-            own = sum(tenant.quota_key == peer.tenant.quota_key for tenant in self._connections.values())
-            if own >= self._settings().max_workloads + SPARE_CONNECTIONS:
-                raise Refused("too_many_connections", "too many connections")
-            self._connections[writer] = peer.tenant
-            message = await asyncio.wait_for(_read(reader), GREETING_SECONDS)
+            self._admit(writer, peer.tenant)
+            body = await asyncio.wait_for(_read(reader), GREETING_SECONDS)
+            message = await self._decode(body, writer)
             if isinstance(message, messages.Hello):
                 await self._serve_agent(message, peer, reader, writer)
             else:
-                _write(writer, await self._answer(message, peer.tenant, reader))
+                self._reply(writer, await self._answer(message, peer.tenant, reader))
                 await asyncio.wait_for(writer.drain(), GREETING_SECONDS)
         except Refused as refusal:
             if refusal.reason not in self.refusals:
                 log.info("a client was refused: %s", refusal)
             self.refusals[refusal.reason] += 1
-            _write(writer, {"type": "error", "reason": refusal.reason, "message": str(refusal)})
+            error = {"type": "error", "reason": refusal.reason, "message": str(refusal)}
+            _write(writer, msgspec.json.encode(error))
         except (OSError, EOFError, asyncio.TimeoutError, asyncio.CancelledError):
             pass
         finally:
             self._connections.pop(writer, None)
-            writer.close()
+            writer.transport.abort()  # close() would wait for ever on a client that does not read
+
+    def _admit(self, writer: asyncio.StreamWriter, tenant: Tenant) -> None:
+        share, total = tenant.quota_key, most_connections()
+        allowed = self._settings().max_workloads + SPARE_CONNECTIONS
+        if tenant.sees_all:
+            total += SPARE_CONNECTIONS  # so that an operator can still look at a full daemon
+        else:
+            allowed = min(allowed, total // 2)
+        if len(self._connections) >= total or list(self._connections.values()).count(share) >= allowed:
+            raise Refused("too_many_connections", "too many connections")
+        self._connections[writer] = share
+
+    async def _decode(self, body: bytes, writer: asyncio.StreamWriter) -> messages.Message | None:
+        # Also with no debt: buffered messages are read without a pause, and would starve everything else.
+        await asyncio.sleep(self._pace.charge(self._connections[writer], len(body)))
+        try:
+            return messages.decode(body)
+        except ValueError as error:
+            raise Refused("bad_message", f"a bad message: {messages.clean(str(error))}") from None
+
+    def _reply(self, writer: asyncio.StreamWriter, answer: wire.Message) -> None:
+        share, body = self._connections[writer], msgspec.json.encode(answer)
+        self._pace.charge(share, len(body))
+        own = (other for other, its_share in self._connections.items() if its_share == share)
+        if sum(other.transport.get_write_buffer_size() > 0 for other in own) >= UNREAD_ANSWERS:
+            raise Refused("too_many_connections", "too many answers have not been read")
+        writer.transport.set_write_buffer_limits(0)  # so that drain() waits for the last byte
+        _write(writer, body)
 
     def disconnect_all(self) -> None:
         self._stopping = True
@@ -98,15 +130,13 @@ class Clients:
         try:
             trainer.steer(time.monotonic(), self._settings())
             while True:
-                message = await _read(reader)
+                message = await self._decode(await _read(reader), writer)
                 if isinstance(message, messages.Report):
                     trainer.reported(message, time.monotonic(), self._settings())
                 elif isinstance(message, messages.WindowOpening):
                     trainer.window_opening()
                 elif isinstance(message, messages.WindowClosed):
                     await self._intake.receive(trainer, message, reader)
-                # Buffered messages are read without a pause, so a flood would starve everything else.
-                await asyncio.sleep(0)
         except EOFError:
             if not self._stopping:
                 trainer.hung_up(time.monotonic())
@@ -129,7 +159,8 @@ class Clients:
             trainer = self._workloads.choose(tenant, query.workload, query.rank)
             return {"type": "stored_window", "window": await self._profile(trainer, query, reader)}
         if isinstance(query, messages.WindowQuery):
-            window = await asyncio.to_thread(self._store.get, query.id)
+            async with self._store_turns.of(tenant.quota_key):  # sampling needs the same threads
+                window = await asyncio.to_thread(self._store.get, query.id)
             if window is None or not tenant.sees(window.tenant):
                 raise Refused("no_window", f"there is no stored window {query.id}")
             return {"type": "stored_window", "window": window}
@@ -176,17 +207,14 @@ class Clients:
                 trainer.demand = None
 
 
-async def _read(reader: asyncio.StreamReader) -> messages.Message | None:
+async def _read(reader: asyncio.StreamReader) -> bytes:
     (length,) = wire.HEADER.unpack(await reader.readexactly(wire.HEADER.size))
     if length > wire.MAX_MESSAGE_BYTES:
         raise Refused("too_large", f"a message can have at most {wire.MAX_MESSAGE_BYTES} bytes")
-    try:
-        return messages.decode(await reader.readexactly(length))
-    except ValueError as error:
-        raise Refused("bad_message", f"a bad message: {messages.clean(str(error))}") from None
+    return await reader.readexactly(length)
 
 
-def _write(writer: asyncio.StreamWriter, message: wire.Message) -> None:
+def _write(writer: asyncio.StreamWriter, body: bytes) -> None:
     if not writer.is_closing():
         with contextlib.suppress(OSError):
-            writer.write(wire.frame(msgspec.json.encode(message)))
+            writer.write(wire.frame(body))

@@ -7,10 +7,12 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from stepwatch.agent import wire
 from stepwatch.analysis.compare import compare
 from stepwatch.analysis.results import Analysis
 from stepwatch.analysis.roofline import under_roofs
@@ -18,6 +20,7 @@ from stepwatch.daemon.analyser import PACKED_TRACE, RAW_TRACE, RECORD, Analyser,
 from stepwatch.daemon.messages import WindowClosed, clean
 from stepwatch.daemon.peaks import StoredPeaks
 from stepwatch.daemon.settings import Settings
+from stepwatch.daemon.shares import Turns
 from stepwatch.daemon.store import Store, StoredWindow
 from stepwatch.daemon.trainer import MAX_WAITING_ANALYSES, Demand, Trainer
 from stepwatch.daemon.workloads import Refused
@@ -28,6 +31,27 @@ log = logging.getLogger("stepwatch")
 TRANSFER_SECONDS = 120.0
 # The stretch of device counters that a window carries; the agent's baseline is about as long.
 COUNTER_SECONDS = 10.0
+# What one tenant may have on the disk before analysis, in windows of the largest size: a node's ranks.
+LARGEST_WINDOWS_WAITING = 8
+
+
+@dataclass(eq=False)
+class _Arrival:
+    """A window from its announcement until it is stored."""
+
+    share: str
+    disk_bytes: int = 0
+    folder: Path | None = None
+    loss: tuple[str, str] | None = None  # the outcome and its detail, if the trace was not taken
+
+    def lose(self, outcome: str, detail: str) -> None:
+        self.loss = self.loss or (outcome, detail)
+        self.clear()
+
+    def clear(self) -> None:
+        if self.folder is not None:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder, self.disk_bytes = None, 0
 
 
 class Intake:
@@ -38,47 +62,81 @@ class Intake:
         self._errors = errors
         self._analyser = Analyser()
         self._peaks = StoredPeaks(settings().state_dir)
-        self._store_turn = asyncio.Lock()
+        self._store_turns = Turns()
+        self._store_fault = ""
+        self._arrivals: set[_Arrival] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def receive(self, trainer: Trainer, window: WindowClosed, reader: asyncio.StreamReader) -> None:
-        if trainer.waiting_analyses > 2 * MAX_WAITING_ANALYSES:
+        settings, arrival = self._settings(), _Arrival(trainer.peer.tenant.quota_key)
+        # By tenant too, since a new connection is a new trainer.
+        own = [other for other in self._arrivals if other.share == arrival.share]
+        if (
+            trainer.waiting_analyses > 2 * MAX_WAITING_ANALYSES
+            or len(own) >= MAX_WAITING_ANALYSES * settings.max_workloads
+        ):
             raise Refused("too_many_windows", "windows came faster than they were asked for")
-        if window.trace_bytes > self._settings().max_trace_size:
+        if window.trace_bytes > settings.max_trace_size:
             raise Refused("too_large", "a trace is larger than max_trace_size")
-        folder = None
-        if window.outcome == "ok":
-            try:
-                folder = self._store.scratch_folder()
-                await asyncio.wait_for(_save_files(reader, window, folder), TRANSFER_SECONDS)
-            except BaseException as error:
-                if folder is not None:
-                    shutil.rmtree(folder, ignore_errors=True)
-                lost = replace(window, outcome="failed", detail=f"the trace did not arrive: {error!r}")
-                self._accept(trainer, lost, None)
-                raise
-        self._accept(trainer, window, folder)
+        self._arrivals.add(arrival)
+        try:
+            if window.outcome == "ok":
+                arrival.disk_bytes = window.record_bytes + window.trace_bytes
+                room = LARGEST_WINDOWS_WAITING * (settings.max_trace_size + wire.MAX_RECORD_BYTES)
+                if sum(each.disk_bytes for each in (arrival, *own)) > room:
+                    arrival.lose("skipped", "too many of this tenant's traces wait for analysis")
+                await asyncio.wait_for(self._save_files(reader, window, arrival), TRANSFER_SECONDS)
+        except BaseException as error:
+            arrival.lose("failed", f"the trace did not arrive: {error!r}")
+            raise
+        finally:
+            self._accept(trainer, window, arrival)
 
-    def _accept(self, trainer: Trainer, window: WindowClosed, folder: Path | None) -> None:
+    async def _save_files(
+        self, reader: asyncio.StreamReader, window: WindowClosed, arrival: _Arrival
+    ) -> None:
+        """Reads a lost trace too. An agent that is cut off comes back as new, and pays for a first window."""
+        for name, remaining in ((RECORD, window.record_bytes), (RAW_TRACE, window.trace_bytes)):
+            self._append(arrival, name, b"")
+            while remaining:
+                chunk = await reader.readexactly(min(remaining, 1 << 18))
+                self._append(arrival, name, chunk)
+                remaining -= len(chunk)
+
+    def _append(self, arrival: _Arrival, name: str, chunk: bytes) -> None:
+        if arrival.loss is not None:
+            return
+        try:
+            arrival.folder = arrival.folder or self._store.scratch_folder()
+            # Closed in between, so that a slow sender holds one descriptor and not two.
+            with (arrival.folder / name).open("ab") as file:
+                file.write(chunk)
+        except OSError as error:
+            self._store_failed(error)
+            arrival.lose("skipped", _not_taken(error))
+
+    def _accept(self, trainer: Trainer, window: WindowClosed, arrival: _Arrival) -> None:
         trainer.window_closed(window, time.monotonic())
         demand = None
         if window.reason == "demand":
             demand, trainer.demand = trainer.demand, None
         trainer.waiting_analyses += 1
-        task = asyncio.create_task(self._process(trainer, window, folder, demand))
+        task = asyncio.create_task(self._process(trainer, window, arrival, demand))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _process(
-        self, trainer: Trainer, window: WindowClosed, folder: Path | None, demand: Demand | None
+        self, trainer: Trainer, window: WindowClosed, arrival: _Arrival, demand: Demand | None
     ) -> None:
+        folder = arrival.folder
         try:
+            outcome, detail = arrival.loss or (window.outcome, window.detail)
             summary = WindowSummary(
                 closed_at=time.time(),
                 first_step=window.first_step,
                 reason=window.reason,
-                outcome=window.outcome,
-                detail=clean(window.detail, 200),
+                outcome=outcome,
+                detail=clean(detail, 200),
                 cost_seconds=window.cost_seconds,
             )
             analysis = None
@@ -93,7 +151,8 @@ class Intake:
                     summary=summary,
                     analysis=analysis,
                     trace=str(folder / PACKED_TRACE) if folder and analysis else None,
-                )
+                ),
+                arrival.share,
             )
             trainer.window_judged(stored.summary, analysis)
             if summary.outcome != "ok":
@@ -102,8 +161,8 @@ class Intake:
                 demand.answer.set_result(stored)
         finally:
             trainer.waiting_analyses -= 1
-            if folder is not None:
-                shutil.rmtree(folder, ignore_errors=True)
+            self._arrivals.discard(arrival)
+            arrival.clear()
 
     async def _analyse(
         self, trainer: Trainer, summary: WindowSummary, folder: Path
@@ -112,9 +171,16 @@ class Intake:
         context = Context(trainer.counters(COUNTER_SECONDS), trainer.facts.idle_cores)
         try:
             analysis = await self._analyser.analyse(
-                folder, context, seconds=settings.analysis_timeout, memory_bytes=settings.analysis_memory
+                folder,
+                context,
+                share=trainer.peer.tenant.quota_key,
+                seconds=settings.analysis_timeout,
+                memory_bytes=settings.analysis_memory,
             )
-        except (AnalysisFailed, OSError) as error:
+        except OSError as error:
+            self._store_failed(error)
+            return replace(summary, outcome="skipped", detail=_not_taken(error)), None
+        except AnalysisFailed as error:
             self._errors["analyser"] += 1
             return replace(summary, outcome="failed", detail=clean(str(error), 200)), None
         if analysis.roofline is not None:
@@ -127,13 +193,14 @@ class Intake:
             log.info("%s, against its last good window: %s", trainer, summary.change)
         return summary, analysis
 
-    async def _keep(self, window: StoredWindow) -> StoredWindow:
+    async def _keep(self, window: StoredWindow, share: str) -> StoredWindow:
         try:
-            async with self._store_turn:
+            async with self._store_turns.of(share):
                 window = await asyncio.to_thread(self._store.add, window)
         except (OSError, sqlite3.Error) as error:
             self._store_failed(error)
             return replace(window, trace=None)
+        self._store_fault = ""
         if window.trace is not None:
             await self.enforce_quota()
         return window
@@ -141,7 +208,7 @@ class Intake:
     async def enforce_quota(self) -> None:
         settings = self._settings()
         try:
-            async with self._store_turn:
+            async with self._store_turns.of(""):
                 self.stored_bytes = await asyncio.to_thread(
                     self._store.enforce_quota,
                     max_bytes=settings.trace_quota,
@@ -153,7 +220,10 @@ class Intake:
 
     def _store_failed(self, error: Exception) -> None:
         self._errors["store"] += 1
-        log.warning("the store failed: %s", error)
+        fault = getattr(error, "strerror", None) or str(error)
+        if fault != self._store_fault:  # the log may be on the same full disk
+            self._store_fault = fault
+            log.warning("the store failed: %s", error)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -161,8 +231,6 @@ class Intake:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-async def _save_files(reader: asyncio.StreamReader, window: WindowClosed, folder: Path) -> None:
-    for name, remaining in ((RECORD, window.record_bytes), (RAW_TRACE, window.trace_bytes)):
-        with (folder / name).open("wb") as file:
-            while remaining:
-                remaining -= file.write(await reader.readexactly(min(remaining, 1 << 18)))
+def _not_taken(error: OSError) -> str:
+    """Such a window is `skipped`. Failures would stop the workload's windows for long after the cure."""
+    return f"the daemon could not take the trace: {error.strerror}"

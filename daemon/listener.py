@@ -1,19 +1,54 @@
-"""Binds the daemon's Unix socket."""
+"""Binds the daemon's Unix socket, and sees to it that its clients cannot use up the descriptors."""
 
+import contextlib
 import os
+import resource
 import socket
 import stat
 from pathlib import Path
+from typing import Any
 
 from stepwatch.agent import wire
 from stepwatch.daemon.toml_file import SettingsError
 
+_WANTED_DESCRIPTORS = (65536, 10240)  # macOS refuses the first
+# For HTTP, for clients that are being turned away, and for the daemon's own files and children.
+RESERVED_DESCRIPTORS = 512
+_ACCEPTED_AT_ONCE = 16
+
+
+class _Listener(socket.socket):
+    """asyncio would accept the whole backlog, and run out of descriptors, before anyone is turned away."""
+
+    _calls = 0
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        self._calls += 1
+        if self._calls % _ACCEPTED_AT_ONCE == 0:
+            raise BlockingIOError  # the loop comes back for the rest
+        return super().accept()
+
+
+def most_connections() -> int:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max(limit - RESERVED_DESCRIPTORS, limit // 4)
+
+
+def _raise_descriptor_limit() -> None:
+    for wanted in _WANTED_DESCRIPTORS:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft < wanted:
+            allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+
 
 def bind_socket(path: Path) -> socket.socket:
+    _raise_descriptor_limit()
     try:
         _prepare_folder(path)
         _remove_stale(path)
-        listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        listener = _Listener(socket.AF_UNIX, socket.SOCK_STREAM)
         listener.bind(str(path))
         # Every user of the node may connect; the daemon tells them apart by their credentials.
         path.chmod(0o666)

@@ -14,6 +14,8 @@ Count = Annotated[int, Meta(ge=0, le=_LARGEST)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Word = Annotated[str, Meta(pattern=r"^[a-z_]{1,32}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{1,16}\Z")]
+# The daemon keeps hundreds of reports' sites for each process.
+LONGEST_FILE, LONGEST_FUNCTION = 512, 100
 _BUCKETS = len(wire.STEP_BUCKETS) + 1
 
 
@@ -57,10 +59,14 @@ class Report(Struct, frozen=True, tag="report"):
     window_seconds: Seconds = 0.0
 
     def __post_init__(self) -> None:
-        """The records that other parts own carry no bounds, so their numbers are checked here."""
+        """The records that other parts own carry no bounds, so they are checked here."""
         timers = [getattr(self.timed, kind) for kind in wire.TIMERS]
-        records = [self.timed, self.facts, self.allocator, *timers, *(timer.site for timer in timers)]
-        for record in filter(None, records):
+        sites = [*self.stack, *(timer.site for timer in timers if timer.site)]
+        for site in sites:
+            if len(site.file) > LONGEST_FILE or len(site.function) > LONGEST_FUNCTION:
+                msgspec.structs.force_setattr(site, "file", site.file[-LONGEST_FILE:])
+                msgspec.structs.force_setattr(site, "function", site.function[:LONGEST_FUNCTION])
+        for record in filter(None, [self.timed, self.facts, self.allocator, *timers, *sites]):
             for value in msgspec.structs.astuple(record):
                 if isinstance(value, int | float) and not 0 <= value <= _LARGEST:
                     raise ValueError("a number out of range")
@@ -129,7 +135,12 @@ _KNOWN = {kind.__struct_config__.tag for kind in Message.__args__}
 def decode(body: bytes) -> Message | None:
     """None for a type that only a later release knows. Raises ValueError for a bad message."""
     try:
-        return _DECODER.decode(body) if msgspec.json.decode(body, type=_Envelope).type in _KNOWN else None
+        try:
+            return _DECODER.decode(body)
+        except msgspec.ValidationError:
+            if msgspec.json.decode(body, type=_Envelope).type in _KNOWN:
+                raise
+            return None
     except (msgspec.MsgspecError, RecursionError) as error:
         raise ValueError(str(error)) from None
 

@@ -7,7 +7,7 @@ import socket
 import struct
 import sys
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwatch.daemon.cgroups import PROC, Place, in_host_namespace, place_of
@@ -22,6 +22,8 @@ class Tenant:
 
     uid: int
     container: str = ""  # empty on the host
+    # Whose limits it draws on, where its user could make any number of tenants.
+    share: str = field(default="", compare=False)
 
     @property
     def key(self) -> str:
@@ -29,8 +31,7 @@ class Tenant:
 
     @property
     def quota_key(self) -> str:
-        """Strangers of one uid share their limits, or each new connection would bring its own."""
-        return f"{self.uid}:{_STRANGER}" if self.container.startswith(_STRANGER) else self.key
+        return self.key if self.sees_all else self.share or self.key
 
     def sees(self, tenant_key: str) -> bool:
         return self.sees_all or self.key == tenant_key
@@ -66,9 +67,20 @@ def identify(uid: int, pid: int, proc: Path = PROC) -> Peer:
     """`pid` is 0 for a process outside the daemon's PID namespace."""
     place = place_of(pid, proc) if pid else None
     container = _container(uid, pid, place, proc) if place else None
-    # A process that cannot be looked up must pass neither for one on the host nor for another like it.
-    tenant = Tenant(uid, _STRANGER + uuid.uuid4().hex if container is None else container)
-    return Peer(tenant, pid or None, place)
+    if place is None or container is None:
+        # It must pass neither for a process on the host nor for another like it. But strangers of one
+        # uid share their limits, or each new connection would bring its own.
+        return Peer(Tenant(uid, _STRANGER + uuid.uuid4().hex, f"{uid}:{_STRANGER}"), pid or None, place)
+    return Peer(Tenant(uid, container, _share(uid, container, place, proc)), pid, place)
+
+
+def _share(uid: int, container: str, place: Place, proc: Path) -> str:
+    if place.container and (place.rootless_uid is not None or place.slurm_job):
+        # A user can start containers at will.
+        return Tenant(uid if place.rootless_uid is None else place.rootless_uid).key
+    # A container's root can take any uid. The daemon's own container is its host, with separate users.
+    own = place_of(os.getpid(), proc) if place.container else None
+    return container if place.container and not (own and own.container == place.container) else ""
 
 
 def _container(uid: int, pid: int, place: Place, proc: Path) -> str | None:

@@ -25,6 +25,7 @@ class Connections:
         self._answer = answer
         # With its host. The connection that has gone longest without progress comes first.
         self._open: dict[socket.socket, tuple[str, asyncio.Task[None]]] = {}
+        self._unanswered: set[socket.socket] = set()  # these wait for the daemon, and not it for them
 
     async def accept(self, listener: socket.socket) -> None:
         """Until it is cancelled."""
@@ -41,6 +42,7 @@ class Connections:
     def _admit(self, client: socket.socket, host: str) -> None:
         def forget(_: object) -> None:
             self._open.pop(client, None)
+            self._unanswered.discard(client)
             client.close()
 
         if len(self._open) >= MAX_CONNECTIONS:
@@ -52,7 +54,8 @@ class Connections:
     def _drop_slowest(self) -> None:
         """Refusing the newcomer instead would let idle connections lock Prometheus out."""
         ((greediest, _),) = Counter(host for host, _ in self._open.values()).most_common(1)
-        slowest = next(client for client, (host, _) in self._open.items() if host == greediest)
+        own = (client for client, (host, _) in self._open.items() if host == greediest)
+        slowest = min(own, key=self._unanswered.__contains__)
         self._open.pop(slowest)[1].cancel()
 
     def _note_progress(self, client: socket.socket) -> None:
@@ -69,7 +72,11 @@ class Connections:
                 await asyncio.wait_for(_discard_rest(client), CLIENT_TIMEOUT_SECONDS)
                 return
             self._note_progress(client)
-            await self._send(client, await self._answer(request), with_body=request.method != "HEAD")
+            self._unanswered.add(client)
+            reply = await self._answer(request)
+            self._unanswered.discard(client)
+            self._note_progress(client)
+            await self._send(client, reply, with_body=request.method != "HEAD")
 
     async def _send(self, client: socket.socket, reply: Reply, *, with_body: bool) -> None:
         loop = asyncio.get_running_loop()

@@ -1,29 +1,41 @@
 """The real daemon, with clients that misbehave."""
 
+import contextlib
+import gzip
 import json
 import signal
 import socket
 from pathlib import Path
+from urllib.parse import urlencode
 
 import psutil
 import pytest
 
 from stepwatch.agent import wire
-from tests.support.agents import connect, hello, receive, report
-from tests.support.processes import new_node
+from stepwatch.daemon import messages
+from stepwatch.daemon.analyser_child import MAX_ANALYSIS_BYTES
+from tests.pages.clients import bearer, fetch
+from tests.support.agents import (
+    ask,
+    connect,
+    hello,
+    judged,
+    receive,
+    recorded_window,
+    report,
+    send_window,
+    window,
+)
+from tests.support.processes import Node, new_node
 from tests.support.prometheus import check_metrics
 
 
 @pytest.fixture(scope="module")
 def daemon():
     with new_node() as node:
-        daemon = node.serve(max_workloads=16, keep_ended="1s", max_trace_size="1MB")
+        daemon = node.serve(max_workloads=16, keep_ended="1s", max_trace_size="8MB")
         yield daemon
         assert "Traceback" not in daemon.stop()
-
-
-def window(**fields):
-    return {"type": "window", "reason": "scheduled", "first_step": 8, "outcome": "ok", **fields}
 
 
 @pytest.mark.parametrize(
@@ -34,8 +46,11 @@ def window(**fields):
         (wire.frame(b"[" * 100_000), "bad_message"),
         (wire.frame(b'{"type": "hello", "version": 1, "name": "x", "rank": -1}'), "bad_message"),
         (wire.frame(b'{"type": "from_the_future"}'), "bad_message"),
+        (wire.frame(b'{"type": "hello", "version": 1, "name": "\\ud800"}'), "bad_message"),
+        (wire.frame(b""), "bad_message"),
+        (b"\xff" * 4, "too_large"),
     ],
-    ids=["http", "binary", "nested", "negative", "unknown"],
+    ids=["http", "binary", "nested", "negative", "unknown", "surrogate", "empty", "endless"],
 )
 def test_garbage_is_refused_with_a_reason(daemon, data, reason):
     with connect(daemon) as connection:
@@ -56,6 +71,76 @@ def test_names_stay_text(daemon):
         daemon.wait_for(lambda: daemon.value("stepwatch_section_calls_total", workload=shown, section=shown))
         assert check_metrics(daemon.scrape()) == ""
         assert "\x1b" not in daemon.output
+
+
+def test_hostile_names_stay_text_in_pages_json_the_log_and_a_terminal(daemon):
+    name = '"><img src=x>\n2030-01-01 forged\x1b[2J'
+    site = {"file": name, "line": 1, "function": name}
+    facts = {"device": "cpu", "device_name": name, "torch_version": name, "peer_group": name}
+    with connect(daemon, hello(name)) as connection:
+        for steps in range(10, 100, 10):
+            message = report(steps, facts=facts, stack=[site], sections={name: [1, 1]})
+            message["timed"]["input"]["site"] = site
+            wire.send(connection, message)
+        wire.send(connection, window(outcome="failed", detail=name))
+        send_window(connection, recorded_window()[1].replace(b"elementwise", json.dumps(name)[1:-1].encode()))
+        shown = messages.clean(name)
+        windows = judged(daemon, shown, 2)
+        daemon.wait_for(lambda: daemon.value("stepwatch_verdict_info", workload=shown, cause="input"))
+        address = "/workload?" + urlencode({"owner": daemon.workload(shown)["owner"], "name": shown})
+        for path in ("/", address, *(f"/windows/{each['id']}" for each in windows)):
+            page = fetch(daemon.url, path, bearer(daemon)).body
+            assert b"&lt;img src=x" in page and b"<img src=x" not in page, path
+        document = json.loads(fetch(daemon.url, "/api/v1/status", bearer(daemon)).body)
+        assert shown in [workload["name"] for workload in document["workloads"]]
+        assert check_metrics(daemon.scrape()) == ""
+        terminal = Node(Path(daemon.socket).parent).command("status").stdout
+    for text in (daemon.output, terminal):
+        assert "forged" in text and "\n2030" not in text and "\x1b" not in text
+
+
+def test_endless_new_names_in_reports_add_neither_series_nor_memory(daemon):
+    process = psutil.Process(daemon.pid)
+    memory = process.memory_info().rss
+    with connect(daemon, hello("names")) as connection:
+        for steps in range(1, 91):
+            sections = {f"{steps}-{number}": [1, 1] for number in range(2 * wire.MAX_SECTIONS)}
+            message = report(steps, sections=sections, obstacle="x" * (1 + steps % 30))
+            message["timed"]["input"]["site"]["file"] = "a" * 200_000 + f"/{steps}.py"
+            message["timer_seconds"][f"timer-{steps}"] = 1
+            wire.send(connection, message)
+        daemon.wait_for(lambda: daemon.value("stepwatch_steps_total", workload="names") == 90)
+        daemon.wait_for(lambda: daemon.value("stepwatch_verdict_info", workload="names", where="90.py:41"))
+        assert daemon.scrape().count('workload="names"') < 4 * wire.MAX_SECTIONS + 100
+        assert process.memory_info().rss - memory < 8e6
+        wire.send(connection, report(91, sections=sections | {"one more": [1, 1]}))
+        assert receive(connection, "error")["reason"] == "bad_message"
+
+
+def test_neither_a_compression_bomb_nor_huge_names_reach_the_daemons_memory(daemon):
+    bomb = gzip.compress(b" " * (1 << 24)) * 256  # 4 GiB
+    huge = recorded_window()[1].replace(b'"kernel", "name": "', b'"kernel", "name": "' + b"k" * 2_000_000, 1)
+    with connect(daemon, hello("bomb")) as connection:
+        for trace in (bomb, huge):
+            send_window(connection, trace)
+        first, second = judged(daemon, "bomb", 2)
+    assert (first["outcome"], "no traceEvents" in first["detail"]) == ("failed", True)
+    stored = ask(daemon, {"type": "stored_window", "id": second["id"]})
+    assert len(huge) > len(recorded_window()[1]) and len(json.dumps(stored)) < MAX_ANALYSIS_BYTES
+
+
+def test_an_agent_that_never_reads_is_still_heard(daemon):
+    with connect(daemon, hello("deaf")) as connection:
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RD)
+        wire.send(connection, window(outcome="skipped"))  # which the daemon answers
+        wire.send(connection, report(7))
+        daemon.wait_for(lambda: daemon.workload("deaf").get("steps") == 7)
+
+
+def test_a_message_is_parsed_once(monkeypatch):
+    monkeypatch.delattr(messages.msgspec.json, "decode")
+    assert messages.decode(wire.encode(report(7))).steps == 7
 
 
 def test_absurd_totals_harm_no_other_workload(daemon):
@@ -82,7 +167,7 @@ def test_bad_traces_are_counted_and_leave_no_files(daemon):
         daemon.wait_for(lambda: len(outcomes()) == 3, "three windows")
         assert all(outcome == "failed" and detail for outcome, detail in outcomes())
         daemon.wait_for(lambda: daemon.value("stepwatch_windows_off", reason="repeated_failures"))
-        wire.send(connection, window(trace_bytes=2_000_000))
+        wire.send(connection, window(trace_bytes=9_000_000))
         assert receive(connection, "error")["reason"] == "too_large"
     with connect(daemon, hello("half"), window(trace_bytes=1000)) as connection:
         connection.sendall(b"{")

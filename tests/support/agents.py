@@ -1,17 +1,48 @@
 """Speaks the agent's side of the protocol, for tests of the daemon that need exact or absurd input."""
 
+import contextlib
+import functools
+import gzip
+import json
+import os
 import socket
 
+import pytest
+
 from stepwatch.agent import wire
+from tests.support.tools import ROOT
 
 
-def connect(daemon, *messages):
+def connect(daemon, *messages, uid=None):
     connection = socket.socket(socket.AF_UNIX)
+    # Blocking, since with a timeout a full backlog is an error and not a wait.
+    with _as_user(uid, daemon):
+        connection.connect(str(daemon.socket))
     connection.settimeout(60)
-    connection.connect(str(daemon.socket))
     for message in messages:
         wire.send(connection, message)
     return connection
+
+
+@contextlib.contextmanager
+def _as_user(uid, daemon):
+    """The kernel notes the effective uid at the moment of connecting."""
+    if uid is None:
+        yield
+        return
+    if os.geteuid() != 0:
+        pytest.skip("only root can connect as other users")
+    os.chmod(os.path.dirname(daemon.socket), 0o755)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+def ask(daemon, question, uid=None):
+    with connect(daemon, question, uid=uid) as connection:
+        return wire.receive(connection, 1 << 28)
 
 
 def hello(name, **fields):
@@ -37,6 +68,36 @@ def report(steps, device_uuid=None, **fields):
         "moving": True,
         **fields,
     }
+
+
+def window(**fields):
+    return {"type": "window", "reason": "scheduled", "first_step": 8, "outcome": "ok", **fields}
+
+
+@functools.cache
+def recorded_window(name="transfer"):
+    """The record and the trace of a window that the agent took on a real GPU."""
+    path = ROOT / f"tests/analysis/recordings/windows/transformer-{name}.pt.trace.json.gz"
+    trace = json.loads(gzip.decompress(path.read_bytes()))
+    return json.dumps(trace.pop("stepwatch")).encode(), json.dumps(trace).encode()
+
+
+def send_window(connection, trace=None, **fields):
+    record, recorded = recorded_window()
+    trace = recorded if trace is None else trace
+    wire.send(connection, window(record_bytes=len(record), trace_bytes=len(trace), **fields))
+    connection.sendall(record)
+    connection.sendall(trace)
+
+
+def judged(daemon, name, count=1, rank=None):
+    """The workload's windows, once there are that many."""
+
+    def windows():
+        found = daemon.workload(name, rank).get("windows", ())
+        return found if len(found) >= count else None
+
+    return daemon.wait_for(windows, f"{count} windows of {name}")
 
 
 def receive(connection, kind):
