@@ -6,7 +6,7 @@ from stepwatch.analysis import thresholds
 from stepwatch.analysis.blame import Blame
 from stepwatch.analysis.evidence import Site
 from stepwatch.analysis.idle import IdleTime, bulk_transfers, explain_idle, feeding_calls
-from stepwatch.analysis.intervals import Intervals, intersect, split, total
+from stepwatch.analysis.intervals import Intervals, intersect, split, subtract, total
 from stepwatch.analysis.kernel_classes import (
     MATRIX_CLASSES,
     STREAMING_CLASSES,
@@ -16,12 +16,17 @@ from stepwatch.analysis.occupancy import find_occupancy
 from stepwatch.analysis.pacing import Pacing
 from stepwatch.analysis.results import ComputeMix, Cost, Costs
 from stepwatch.analysis.runtime_calls import releases_memory
-from stepwatch.analysis.syncs import find_sync_loss
+from stepwatch.analysis.syncs import find_sync_loss, place_sync_loss
 from stepwatch.analysis.timeline import TIMED_CAUSES, Call, Timeline, Work
 
 
 def measure_device(timeline: Timeline, device_work: list[Work], pacing: Pacing) -> Costs:
     return _Measurement(timeline, device_work, pacing).costs()
+
+
+def device_parts(timeline: Timeline, device_work: list[Work], pacing: Pacing) -> dict[str, Intervals]:
+    """The stretches whose totals `measure_device` gives."""
+    return _Measurement(timeline, device_work, pacing).parts()
 
 
 class _Measurement:
@@ -34,12 +39,28 @@ class _Measurement:
         self.idle: IdleTime = explain_idle(timeline, device_work, self.occupancy.idle, self.calls)
         start, end = pacing.span
         self.work = [work for work in device_work if start <= work.start < end]
+        self.sync_loss = find_sync_loss(
+            self.calls, self.work, self.idle.short, self.occupancy.compute, pacing
+        )
+        # Saving a checkpoint copies the weights to the host.
+        saving, copying = split(self.occupancy.transfer, timeline.time_in("checkpoint"))
+        self.lost = dict(self.idle.by_cause)
+        self.lost["checkpoint"] = saving + self.lost["checkpoint"]
+        self.lost["transfer"] = copying + self.lost["transfer"]
+
+    def parts(self) -> dict[str, Intervals]:
+        syncing = place_sync_loss(self.sync_loss, self.idle.short)
+        return {
+            "useful": self.occupancy.compute,
+            "communication": self.occupancy.communication,
+            "sync": syncing,
+            "launch": subtract(self.idle.short, syncing) + self.idle.queued,
+            **self.lost,
+        }
 
     def costs(self) -> Costs:
-        # Saving a checkpoint copies the weights to the host.
-        saving, copying = split(self.occupancy.transfer, self.timeline.time_in("checkpoint"))
-        lost = {cause: self._timed(cause, saving if cause == "checkpoint" else []) for cause in TIMED_CAUSES}
-        lost["transfer"] = self._transfer(copying)
+        lost = {cause: self._timed(cause) for cause in TIMED_CAUSES}
+        lost["transfer"] = self._transfer()
         lost["communication"] = self._communication()
         lost["allocator"] = self._allocator()
         host_code = self.idle.by_cause["host_code"]
@@ -63,9 +84,9 @@ class _Measurement:
         start, end = self.pacing.host_span
         return sum(call.kind == kind and start <= call.start < end for call in self.calls)
 
-    def _timed(self, cause: str, also_lost: Intervals) -> Cost:
+    def _timed(self, cause: str) -> Cost:
         on_host = intersect(self.timeline.time_in(cause), [self.pacing.host_span])
-        lost = total(self.idle.by_cause[cause]) + total(also_lost)
+        lost = total(self.lost[cause])
         hidden = max(0, total(on_host) - lost)
         return Cost(lost / 1e9, len(on_host), self.blame.during(on_host), hidden_seconds=hidden / 1e9)
 
@@ -76,19 +97,17 @@ class _Measurement:
         site = self.blame.during(releases) or self.blame.during(idle)
         return Cost(total(idle) / 1e9, self._count("allocator"), site)
 
-    def _transfer(self, copying: Intervals) -> Cost:
+    def _transfer(self) -> Cost:
         transfers = [work for work in self.work if work.kind == "transfer"]
         site = self.blame.making(self._launches(transfers), thresholds.COPY_SAMPLE_REACH_NS)
-        lost = total(copying) + total(self.idle.by_cause["transfer"])
-        return Cost(lost / 1e9, len(transfers), site)
+        return Cost(total(self.lost["transfer"]) / 1e9, len(transfers), site)
 
     def _communication(self) -> Cost:
         collectives = [work for work in self.work if work.kernel_class == "communication"]
         return Cost(total(self.occupancy.communication) / 1e9, len(collectives), self._launcher(collectives))
 
     def _sync_and_launch(self) -> tuple[Cost, Cost]:
-        short = self.idle.short
-        loss = find_sync_loss(self.calls, self.work, short, self.occupancy.compute, self.pacing)
+        short, loss = self.idle.short, self.sync_loss
         sync = Cost(
             loss.lost_ns / 1e9,
             loss.calls,

@@ -1,6 +1,5 @@
 """A timeline as a page draws it: lanes of bars, of a bounded size however long the trace is."""
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -9,11 +8,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from stepwatch.analysis.cpu_costs import cpu_parts
-from stepwatch.analysis.idle import explain_idle, feeding_calls
-from stepwatch.analysis.intervals import Interval, Intervals, split, subtract
-from stepwatch.analysis.occupancy import by_device, find_occupancy
+from stepwatch.analysis.device_costs import device_parts
+from stepwatch.analysis.idle import feeding_calls
+from stepwatch.analysis.intervals import Interval
+from stepwatch.analysis.occupancy import by_device
 from stepwatch.analysis.pacing import Pacing, find_pacing
-from stepwatch.analysis.syncs import SyncLoss, find_sync_loss
 from stepwatch.analysis.timeline import TIMED_CAUSES, Span, Timeline, Work
 from stepwatch.analysis.wording import clipped
 
@@ -72,49 +71,8 @@ def draw(timeline: Timeline, *, with_causes: bool) -> Picture | None:
 
 
 def _causes(timeline: Timeline, devices: list[list[Work]], pacing: Pacing) -> Iterator[_Event]:
-    parts = (
-        cpu_parts(timeline, pacing).items()
-        if timeline.on_cpu
-        else _device_parts(timeline, devices[0], pacing)
-    )
-    return (_Event(start, end, name, name) for name, spans in parts for start, end in spans)
-
-
-def _device_parts(timeline: Timeline, work: list[Work], pacing: Pacing) -> list[tuple[str, Intervals]]:
-    """The stretches whose totals `measure_device` gives."""
-    calls, occupancy = feeding_calls(timeline), find_occupancy(work, pacing.span)
-    idle = explain_idle(timeline, work, occupancy.idle, calls)
-    saving, copying = split(occupancy.transfer, timeline.time_in("checkpoint"))
-    measured = [item for item in work if pacing.span[0] <= item.start < pacing.span[1]]
-    syncing = _place_sync_loss(
-        find_sync_loss(calls, measured, idle.short, occupancy.compute, pacing), idle.short
-    )
-    return [
-        ("useful", occupancy.compute),
-        ("communication", occupancy.communication),
-        ("checkpoint", saving),
-        ("transfer", copying),
-        ("sync", syncing),
-        ("launch", subtract(idle.short, syncing) + idle.queued),
-        *idle.by_cause.items(),
-    ]
-
-
-def _place_sync_loss(loss: SyncLoss, short_gaps: Intervals) -> Intervals:
-    """The ledger gives `sync` an amount of the short gaps. It is drawn in those soonest after a wait."""
-    waits = sorted(call.start for call, _ in loss.weighted_calls)
-
-    def delay(gap: Interval) -> float:
-        index = bisect_right(waits, gap[1])
-        return gap[1] - waits[index - 1] if index else float("inf")
-
-    placed, left = [], loss.lost_ns
-    for start, end in sorted(short_gaps, key=delay):
-        if left <= 0:
-            break
-        placed.append((start, min(end, start + left)))
-        left -= end - start
-    return sorted(placed)
+    parts = cpu_parts(timeline, pacing) if timeline.on_cpu else device_parts(timeline, devices[0], pacing)
+    return (_Event(start, end, name, name) for name, spans in parts.items() for start, end in spans)
 
 
 def _device_rows(devices: list[list[Work]]) -> Iterator[tuple[str, Iterable[_Event]]]:

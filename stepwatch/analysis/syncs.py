@@ -1,11 +1,11 @@
 """How much of the time in short gaps is the fault of synchronisations, and not of launching."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
 from msgspec import Struct
 
 from stepwatch.analysis import thresholds
-from stepwatch.analysis.intervals import Intervals, intersect, total, union
+from stepwatch.analysis.intervals import Interval, Intervals, intersect, total, union
 from stepwatch.analysis.pacing import Pacing
 from stepwatch.analysis.runtime_calls import blocks_host
 from stepwatch.analysis.timeline import Call, Work
@@ -51,3 +51,20 @@ def _synchronizations(calls: list[Call], pacing: Pacing) -> list[Call]:
 def _queue_restarted(launches: list[int], sync: Call) -> int:
     index = bisect_left(launches, sync.end) + thresholds.LAUNCHES_AFTER_SYNC - 1
     return max(sync.end, launches[min(index, len(launches) - 1)])
+
+
+def place_sync_loss(loss: SyncLoss, short_gaps: Intervals) -> Intervals:
+    """The ledger gives `sync` an amount of the short gaps. It is drawn in those soonest after a wait."""
+    waits = sorted(call.start for call, _ in loss.weighted_calls)
+
+    def delay(gap: Interval) -> float:
+        index = bisect_right(waits, gap[1])
+        return gap[1] - waits[index - 1] if index else float("inf")
+
+    placed, left = [], loss.lost_ns
+    for start, end in sorted(short_gaps, key=delay):
+        if left <= 0:
+            break
+        placed.append((start, min(end, start + left)))
+        left -= end - start
+    return sorted(placed)
