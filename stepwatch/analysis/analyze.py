@@ -1,7 +1,7 @@
 """From a file to its analysis: read, measure, judge."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from stepwatch.analysis.live import judge_costs
 from stepwatch.analysis.occupancy import by_device
 from stepwatch.analysis.pacing import Pacing, find_pacing
 from stepwatch.analysis.per_device import of_device
+from stepwatch.analysis.picture import Picture, draw
 from stepwatch.analysis.results import Analysis, Costs, DeviceVerdict, Kernel, Verdict
 from stepwatch.analysis.steps import measured_micro_batches, step_times
 from stepwatch.analysis.thresholds import FINDING_SHARE
@@ -35,19 +36,34 @@ def analyze_file(
     path: Path, *, max_bytes: int = DEFAULT_MAX_BYTES, progress: Progress | None = None
 ) -> Analysis:
     """Raises `TraceError`. `max_bytes` counts the file's size after decompression."""
-    report = progress or (lambda stage, done: None)
+    return analyze_and_draw(path, max_bytes=max_bytes, progress=progress, wanted=lambda analysis: False)[0]
+
+
+def analyze_and_draw(
+    path: Path,
+    *,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    progress: Progress | None = None,
+    wanted: Callable[[Analysis], bool] = lambda analysis: True,
+) -> tuple[Analysis, Picture | None]:
+    """With its picture from the same reading, if the file has a timeline and the picture is `wanted`."""
+    report, picture = progress or (lambda stage, done: None), None
+    # A file's name need not be valid UTF-8, but JSON must be.
+    source = str(path).encode(errors="replace").decode()
     with _collector_paused():
         try:
             found = readers.read(Source(path, max_bytes, report))
             report("analysing", 0.75)
             analysis = analyze_timeline(found) if isinstance(found, Timeline) else found
+            if wanted(analysis) and isinstance(found, Timeline):
+                found = _judged_part(found, by_device(found.work))
+                picture = draw(found, with_causes=analysis.costs is not None)
         except TraceError as error:
             raise TraceError(f"{path}: {error}") from None
         except OverflowError:
             raise TraceError(f"{path}: it holds a number too large to be real") from None
         del found  # or the collector would scan it all on waking
-    # A file's name need not be valid UTF-8, but JSON must be.
-    return replace(analysis, source=str(path).encode(errors="replace").decode())
+    return replace(analysis, source=source), picture
 
 
 def read_file(path: Path, max_bytes: int, report: Progress) -> Timeline:

@@ -1,18 +1,19 @@
 """`stepwatch analyze`: the verdict on trace files."""
 
+import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
-from stepwatch.analysis.analyze import analyze_file, read_file
+from stepwatch.analysis.analyze import analyze_and_draw, read_file
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.files import DEFAULT_MAX_BYTES
-from stepwatch.analysis.picture import draw
+from stepwatch.analysis.picture import Picture, draw
 from stepwatch.analysis.readers import folder_reader
 from stepwatch.analysis.results import Analysis
 from stepwatch.analysis.stragglers import blame_stragglers, describe_straggler, find_stragglers
@@ -36,11 +37,12 @@ def command(
     max_mib: MaxMib = DEFAULT_MAX_MIB,
 ) -> None:
     """Say where a trace loses time, and why."""
-    analyses = [analysis for path in paths for analysis in _analyze_all(path, max_mib)]
+    reading = _Reading(max_mib, draws=html is not None)
+    analyses = [analysis for path in paths for analysis in reading.analyze_all(path)]
     stragglers = find_stragglers(analyses)
     analyses = [blame_stragglers(analysis, stragglers) for analysis in analyses]
     if html is not None:
-        _write_html(html, analyses, max_mib)
+        _write_html(html, analyses, reading.pictures)
     if len(paths) == 1 and not _holds_ranks(paths[0]):
         (print_json if as_json else print_analysis)(analyses[0])
     elif as_json:
@@ -51,7 +53,34 @@ def command(
         _print_overview(analyses)
 
 
+class _Reading:
+    """Reads each file once. A report shows the least useful, so only those that may be it are drawn."""
+
+    def __init__(self, max_mib: int, *, draws: bool) -> None:
+        self.pictures: dict[str | None, bytes] = {}  # by source
+        self._max_mib = max_mib
+        self._draws = draws
+        self._least = (True, math.inf)
+
+    def analyze_all(self, path: Path) -> list[Analysis]:
+        return sorted(map(self._analyze, _recordings_in(path)), key=lambda found: found.rank or 0)
+
+    def _analyze(self, path: Path) -> Analysis:
+        analysis, picture = _read(path, self._max_mib, self._may_be_shown)
+        self._least = min(self._least, _usefulness(analysis))
+        if picture is not None:
+            self.pictures[analysis.source] = msgspec.json.encode(picture)
+        return analysis
+
+    def _may_be_shown(self, analysis: Analysis) -> bool:
+        return self._draws and _usefulness(analysis) <= self._least
+
+
 def analyze_path(path: Path, max_mib: int = DEFAULT_MAX_MIB) -> Analysis:
+    return _read(path, max_mib, lambda analysis: False)[0]
+
+
+def _read(path: Path, max_mib: int, wanted: Callable[[Analysis], bool]) -> tuple[Analysis, Picture | None]:
     on_terminal = sys.stderr.isatty()
 
     def show(stage: str, done: float) -> None:
@@ -63,7 +92,8 @@ def analyze_path(path: Path, max_mib: int = DEFAULT_MAX_MIB) -> Analysis:
         )
 
     try:
-        return analyze_file(path, max_bytes=max_mib * _MIB, progress=show if on_terminal else None)
+        progress = show if on_terminal else None
+        return analyze_and_draw(path, max_bytes=max_mib * _MIB, progress=progress, wanted=wanted)
     except TraceError as error:
         raise UserError(str(error)) from None
     finally:
@@ -96,17 +126,21 @@ def write_report(html: Path, page: str) -> None:
         raise UserError(f"{html}: cannot write the report: {error.strerror}") from None
 
 
-def _write_html(html: Path, analyses: list[Analysis], max_mib: int) -> None:
+def _write_html(html: Path, analyses: list[Analysis], pictures: dict[str | None, bytes]) -> None:
     from stepwatch.exporters.pages.reports import Subject, analysis_report  # Jinja2 is slow to import
 
     refuse_overwriting(html, analyses)
     chosen = _least_useful(analyses)
-    subject = Subject(Path(chosen.source or "").name, chosen, picture_of(chosen, max_mib))
+    subject = Subject(Path(chosen.source or "").name, chosen, pictures.get(chosen.source))
     write_report(html, analysis_report(subject, analyses if len(analyses) > 1 else ()))
 
 
 def _least_useful(analyses: list[Analysis]) -> Analysis:
-    return min(analyses, key=lambda analysis: (bool(analysis.defect), analysis.ledger.get("useful", 0.0)))
+    return min(analyses, key=_usefulness)
+
+
+def _usefulness(analysis: Analysis) -> tuple[bool, float]:
+    return bool(analysis.defect), analysis.ledger.get("useful", 0.0)
 
 
 def _holds_ranks(path: Path) -> bool:
@@ -114,9 +148,9 @@ def _holds_ranks(path: Path) -> bool:
     return os.path.isdir(path) and folder_reader(path) is None
 
 
-def _analyze_all(path: Path, max_mib: int) -> list[Analysis]:
+def _recordings_in(path: Path) -> list[Path]:
     if not _holds_ranks(path):
-        return [analyze_path(path, max_mib)]
+        return [path]
     try:
         names = sorted(entry.name for entry in path.iterdir() if entry.is_file())
         folders = sorted(entry.name for entry in path.iterdir() if entry.is_dir() and folder_reader(entry))
@@ -127,7 +161,7 @@ def _analyze_all(path: Path, max_mib: int) -> list[Analysis]:
     names = [name for name in names if ".trace.json" in name] or folders or names
     if not names:
         raise UserError(f"{path}: the folder has no .json or .json.gz files")
-    return sorted((analyze_path(path / name, max_mib) for name in names), key=lambda found: found.rank or 0)
+    return [path / name for name in names]
 
 
 def _print_overview(analyses: list[Analysis]) -> None:
