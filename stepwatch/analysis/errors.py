@@ -1,2 +1,8 @@
+from stepwatch.analysis.wording import one_line
+
+
 class TraceError(Exception):
     """A file that cannot be analysed. The message is one line that says why."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(one_line(message))

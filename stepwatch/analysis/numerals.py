@@ -1,6 +1,5 @@
 """Numbers in the locale of whoever saved a file. The decimal mark is decided once for the whole file."""
 
-import math
 import re
 from collections.abc import Iterable
 
@@ -16,6 +15,8 @@ _FORMS = {
     )
     for mark, group in (".,", ",.")
 }
+# Nothing that is measured lies outside these, and ratios of what lies inside stay finite.
+_SMALLEST, _LARGEST = 1e-30, 1e30
 _PREFIXES = {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
 _TIME_UNITS = {"n": 1e-9, "u": 1e-6, "\u00b5": 1e-6, "\u03bc": 1e-6, "m": 1e-3, "": 1.0}
 
@@ -29,7 +30,7 @@ class Numerals:
 
     def read(self, cell: str, line: int, *, whole: bool = False) -> float | None:
         """None for a missing value. `whole` says that the tool writes no fractions here."""
-        if cell.isascii() and cell.isdigit() and len(cell) < 100:
+        if cell.isascii() and cell.isdigit() and len(cell) < 30:
             return float(cell)
         if cell.lower() in _MISSING:
             return None
@@ -37,6 +38,8 @@ class Numerals:
         values = set(readings.values())
         if not values:
             raise TraceError(f"line {line}: {clipped(cell, 40)!r} is not a number")
+        if max(map(abs, values)) > _LARGEST:
+            raise TraceError(f"line {line}: {clipped(cell, 40)!r} is too large to be real")
         if len(values) == 1:
             return values.pop()
         if self._mark:
@@ -65,8 +68,7 @@ def _readings(cell: str) -> dict[str, float]:
     for mark, group in (".,", ",."):
         if _FORMS[mark].fullmatch(text) and re.match(r"[-+]?[.,]?\d", text):
             value = float(text.replace(group, "").replace(mark, "."))
-            if math.isfinite(value) and abs(value) < 1e100:
-                found[mark] = value
+            found[mark] = value if abs(value) >= _SMALLEST else 0.0
     return found
 
 

@@ -9,6 +9,10 @@ from stepwatch.analysis.data_sheets import data_sheet_roofs, data_sheet_tensor_f
 from stepwatch.analysis.results import Roofs, RoofSource
 
 _Name = Annotated[str, Meta(pattern=r"\A[a-z0-9_]{1,32}\Z")]  # these become label values
+# Far beyond any device, and narrow enough that no ratio or estimate overflows.
+_PerSecond = Annotated[float, Meta(ge=1, le=1e30)]
+_Reading = Annotated[float, Meta(ge=0, le=1e12)]
+_Size = Annotated[int, Meta(ge=0, le=2**62)]
 _CALIBRATING_ACTIVITY = 0.2  # a benchmark with less tensor activity ran on the ordinary cores
 _SPEEDS = {"tf32": 0.5, "fp16": 1.0, "bf16": 1.0, "fp8": 2.0, "int8": 2.0}  # of tensor cores, against 16 bits
 
@@ -16,11 +20,11 @@ _SPEEDS = {"tf32": 0.5, "fp16": 1.0, "bf16": 1.0, "fp8": 2.0, "int8": 2.0}  # of
 class Rate(Struct, frozen=True):
     """FLOPs or bytes a second, and the device's mean readings meanwhile."""
 
-    per_second: Annotated[float, Meta(gt=0)]
-    shape: tuple[int, ...] = ()  # a product's m, n and k, or a buffer's bytes
-    clock_hertz: float | None = None
-    power_watts: float | None = None
-    tensor_active: float | None = None
+    per_second: _PerSecond
+    shape: tuple[_Size, ...] = ()  # a product's m, n and k, or a buffer's bytes
+    clock_hertz: _Reading | None = None
+    power_watts: _Reading | None = None
+    tensor_active: _Reading | None = None
 
 
 class Peaks(Struct, frozen=True, kw_only=True):
@@ -76,8 +80,9 @@ def estimate(
 ) -> Estimate | None:
     """The counters do not say which arithmetic ran, so the caller has to."""
     rate = peaks.calibration.get(arithmetic) if peaks else None
-    if rate and rate.tensor_active and rate.clock_hertz and rate.tensor_active >= _CALIBRATING_ACTIVITY:
-        per_cycle = rate.per_second / (rate.tensor_active * rate.clock_hertz)
+    activity, clock = (rate.tensor_active or 0.0, rate.clock_hertz or 0.0) if rate else (0.0, 0.0)
+    if rate and activity >= _CALIBRATING_ACTIVITY and clock >= 1:
+        per_cycle = rate.per_second / (activity * clock)
         roofs = device_roofs(device_name, peaks)
     else:
         per_cycle = (data_sheet_tensor_flops_per_cycle(device_name) or 0) * _SPEEDS.get(arithmetic, 0.0)

@@ -2,10 +2,16 @@
 
 from itertools import pairwise
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
 from stepwatch.analysis.blame import blamed_site
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import WindowRecord
 from stepwatch.analysis.timeline import Span, Timeline, outermost_first
+
+# Nothing that is measured lies outside these, and ratios of what lies inside stay finite.
+_SMALLEST, _LARGEST = 1e-30, 2**63
 
 
 def apply_record(record: WindowRecord, timeline: Timeline) -> None:
@@ -36,3 +42,14 @@ def _check(record: WindowRecord) -> None:
     frames_exist = all(0 <= index < len(record.frames) for stack in record.stacks for index in stack)
     if not frames_exist or not all(0 <= stack < len(record.stacks) for _, stack in record.samples):
         raise TraceError("the stepwatch record refers to a frame or stack that it does not hold")
+    if not (record.marks_ns[0] >= 0 and record.marks_ns[-1] < _LARGEST):
+        raise TraceError("the stepwatch record's marks are no Unix times")
+    _check_numbers(record)
+
+
+def _check_numbers(part: Struct, prefix: str = "") -> None:
+    for name, value in asdict(part).items():
+        if isinstance(value, Struct):
+            _check_numbers(value, f"{prefix}{name}.")
+        elif isinstance(value, int | float) and value and not _SMALLEST <= value < _LARGEST:
+            raise TraceError(f"the stepwatch record's {prefix}{name} is out of range")

@@ -1,5 +1,7 @@
 """Numbers as people read them."""
 
+_LONGEST_MESSAGE = 800
+
 
 def duration(seconds: float) -> str:
     for unit, size in (("s", 1.0), ("ms", 1e-3)):
@@ -26,3 +28,10 @@ def counted(number: float, noun: str, plural: str | None = None) -> str:
 
 def clipped(name: str, width: int) -> str:
     return name if len(name) <= width else name[: width - 1] + "…"
+
+
+def one_line(message: str) -> str:
+    """An error that quotes its input. Its two ends say where and why, so a long one loses its middle."""
+    if len(message) > _LONGEST_MESSAGE:
+        message = f"{message[: _LONGEST_MESSAGE // 2]}…{message[-_LONGEST_MESSAGE // 2 :]}"
+    return "".join(character if character.isprintable() else "?" for character in message)

@@ -113,7 +113,7 @@ def test_a_number_that_reads_two_ways_is_not_guessed(analyze):
         (one_duration("us", "fast"), "line 3: 'fast' is not a number"),
         (one_duration("", "12"), "no unit of time"),
         (one_duration("us", "n/a"), "no durations.*ncu --profile-from-start off"),
-        (one_duration("us", "1e400"), "not a number"),
+        (one_duration("us", "1e400"), "too large to be real"),
         (saved(TABLES["ncu details"])[:-120], "cut off"),
         (saved(TABLES["ncu raw"][:2]), "no kernels"),
         ("==PROF== Connected\n==ERROR== ERR_NVGPUCTRPERM - no permission\n", "no kernel: ERR_NVGPUCTRPERM"),
