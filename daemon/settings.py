@@ -3,8 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -109,7 +109,7 @@ def load(flags: Mapping[str, object], environment: Mapping[str, str], config: Pa
         given |= _from_file(config)
     given |= _from_environment(environment)
     given |= {name: (value, flag_of(name)) for name, value in flags.items()}
-    return Settings(**{name: _parse(name, value, origin) for name, (value, origin) in given.items()})
+    return Settings(**{name: parsed(FIELDS[name], *each) for name, each in given.items()})
 
 
 def flag_of(name: str) -> str:
@@ -117,21 +117,40 @@ def flag_of(name: str) -> str:
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:
-    return difflib.get_close_matches(word, list(valid), n=1, cutoff=0)[0]
+    return difflib.get_close_matches(word[:100], list(valid), n=1, cutoff=0)[0]
 
 
-def _from_file(path: Path) -> dict[str, tuple[object, str]]:
+def by_name(path: Path, table: Mapping[str, object], known: Collection[str]) -> dict[str, tuple[object, str]]:
+    """A file's values, each with its origin for messages. A key may be spelt with dashes."""
     found: dict[str, tuple[object, str]] = {}
-    for key, value in read_toml(path).items():
+    for key, value in table.items():
         name = key.replace("-", "_")
-        if isinstance(value, dict):
-            raise SettingsError(f"{path}: unknown table [{key}]; settings go at the top level")
-        if name not in FIELDS:
-            raise SettingsError(f"{path}: unknown key {key}; the nearest is {nearest(name.lower(), FIELDS)}")
+        if name not in known:
+            raise SettingsError(f"{path}: unknown key {key}; the nearest is {nearest(name.lower(), known)}")
         if name in found:
             raise SettingsError(f"{path}: {name} is set twice")
         found[name] = value, f"{path}: {key}"
     return found
+
+
+def parsed(setting: Field[Any], value: object, origin: str) -> Any:
+    try:
+        shown = repr(value)
+    except (ValueError, RecursionError):  # thousands of digits, or of tables inside each other
+        raise SettingsError(f"{origin} is too large to be a setting") from None
+    try:
+        return setting.metadata["parse"](value)
+    except ValueError as error:
+        raise SettingsError(f"{origin} is {shown}, but {error}") from None
+    except RecursionError:
+        raise SettingsError(f"{origin} is nested too deeply") from None
+
+
+def _from_file(path: Path) -> dict[str, tuple[object, str]]:
+    table = read_toml(path)
+    if inner := [key for key, value in table.items() if isinstance(value, dict)]:
+        raise SettingsError(f"{path}: unknown table [{inner[0]}]; settings go at the top level")
+    return by_name(path, table, FIELDS)
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[object, str]]:
@@ -146,10 +165,3 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[object,
             closest = nearest(name, [*FIELDS, *_OTHER_VARIABLES]).upper()
             raise SettingsError(f"unknown variable {variable}; the nearest is {PREFIX}{closest}")
     return found
-
-
-def _parse(name: str, value: object, origin: str) -> Any:
-    try:
-        return FIELDS[name].metadata["parse"](value)
-    except ValueError as error:
-        raise SettingsError(f"{origin} is {value!r}, but {error}") from None

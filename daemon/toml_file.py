@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from stepwatch.analysis.wording import one_line
+
 if sys.version_info >= (3, 11):
     import tomllib
 else:
@@ -15,6 +17,9 @@ MAX_BYTES = 1 << 20
 
 class SettingsError(Exception):
     """One line that says which setting is wrong, and what would be right."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(one_line(message))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

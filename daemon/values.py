@@ -12,6 +12,7 @@ _BYTES = {"": 1, "b": 1} | {
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("b", 1000), ("", 1000), ("ib", 1024), ("i", 1024))
 }
+_LARGEST_SIZE = "1000000TB"  # SQLite and setrlimit take 64 bits
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -47,16 +48,18 @@ def size(least: str) -> Callable[[object], int]:
     def parse(value: object) -> int:
         if (count := _bytes_in(value)) < _bytes_in(least):
             raise ValueError(f"it must be at least {least}")
-        return count
+        if count > _bytes_in(_LARGEST_SIZE):
+            raise ValueError(f"it must be at most {_LARGEST_SIZE}")
+        return int(count)
 
     return parse
 
 
-def _bytes_in(value: object) -> int:
+def _bytes_in(value: object) -> float:
     match = re.fullmatch(rf"{_NUMBER} *([a-z]*)", _text(value).lower())
-    if match is None or match[2] not in _BYTES or not math.isfinite(float(match[1])):
+    if match is None or match[2] not in _BYTES:
         raise ValueError("it must be a size such as 500MB or 2GiB")
-    return int(float(match[1]) * _BYTES[match[2]])
+    return float(match[1]) * _BYTES[match[2]]
 
 
 def ratio(value: object) -> float:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stepwatch.daemon import values
-from stepwatch.daemon.settings import nearest
+from stepwatch.daemon.settings import by_name, parsed
 from stepwatch.daemon.toml_file import SettingsError, read_toml
 from stepwatch.dashboards import parsers
 
@@ -64,21 +64,13 @@ class Settings:
 
 
 def load(path: Path) -> Settings:
-    parse = {setting.name: setting.metadata["parse"] for setting in fields(Settings)}
+    known = {setting.name: setting for setting in fields(Settings)}
     given: dict[str, Any] = {}
-    for key, value in read_toml(path).items():
-        name = key.replace("-", "_")
-        if name not in parse:
-            raise SettingsError(f"{path}: unknown key {key}; the nearest is {nearest(name.lower(), parse)}")
-        if name in given:
-            raise SettingsError(f"{path}: {name} is set twice")
+    for name, (value, origin) in by_name(path, read_toml(path), known).items():
         # TOML puts every line below a [table] into it.
-        if isinstance(value, dict) and (strays := sorted(value.keys() & parse.keys())):
-            raise SettingsError(f"{path}: {strays[0]} is inside [{key}]; move it above the first table")
-        try:
-            given[name] = parse[name](value)
-        except ValueError as error:
-            raise SettingsError(f"{path}: {key} is {value!r}, but {error}") from None
+        if isinstance(value, dict) and (strays := sorted(value.keys() & known.keys())):
+            raise SettingsError(f"{path}: {strays[0]} is inside [{name}]; move it above the first table")
+        given[name] = parsed(known[name], value, origin)
     settings = Settings(**given)
     for name in _SAMPLED_SPANS:
         if getattr(settings, name) < 4 * settings.interval:
