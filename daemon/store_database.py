@@ -34,8 +34,9 @@ INSERT INTO sqlite_sequence VALUES ('windows', {{last_id}});
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_COLUMNS = "PRAGMA table_info(windows)"
 # SQLite reports these in the same class as a full disk or a lock, which are no fault of the file.
-_WRONG_SCHEMA = re.compile("no such (table|column)|has no column|already exists|unsupported file format")
+_WRONG_SCHEMA = re.compile("no such (table|column)|already exists|unsupported file format")
 
 
 class StoreError(Exception):
@@ -79,10 +80,15 @@ class Database:
                 f"{self._path}: format {version} is from a later Stepwatch; this one reads "
                 f"format {FORMAT_VERSION}. Upgrade, or choose another state_dir"
             )
-        if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(" ".join(verdict.split()))
         if version == 0:
             connection.executescript(_SCHEMA.format(last_id=self.last_id))
+        # SQLite's own check passes a schema whose text has changed but still parses.
+        with contextlib.closing(sqlite3.connect(":memory:")) as model:
+            model.executescript(_SCHEMA.format(last_id=0))
+            if connection.execute(_COLUMNS).fetchall() != model.execute(_COLUMNS).fetchall():
+                raise sqlite3.DatabaseError("its table has other columns")
         self.last_id = max(self.last_id, connection.execute("SELECT max(id) FROM windows").fetchone()[0] or 0)
 
     def _set_aside(self, error: Exception) -> None:

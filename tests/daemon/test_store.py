@@ -152,6 +152,14 @@ def test_a_damaged_database_is_set_aside_and_its_traces_stay(tmp_path, damage, r
     assert (tmp_path / "stepwatch.sqlite").stat().st_mode & 0o077 == 0
 
 
+def test_a_schema_that_has_changed_but_still_parses_is_damage(tmp_path):
+    Store(tmp_path).close()
+    overwrite((tmp_path / "stepwatch.sqlite").read_bytes().index(b"rank INTEGER"), b"--")(tmp_path)
+    store = Store(tmp_path)
+    assert add(store) == store.get(1)
+    assert len(list(tmp_path.glob("damaged-*.sqlite"))) == 1
+
+
 def test_a_database_that_is_removed_while_running_is_made_again(tmp_path):
     store = Store(tmp_path)
     (tmp_path / "stepwatch.sqlite").unlink()

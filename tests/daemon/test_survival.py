@@ -17,6 +17,8 @@ from tests.support.clock import SkewedClock
 from tests.support.tools import require_tool
 from tests.support.waiting import wait_for
 
+YEAR = 365 * 86400
+
 
 def stored(daemon, summary):
     return ask(daemon, {"type": "stored_window", "id": summary["id"]}).get("window")
@@ -97,20 +99,19 @@ def test_kill_9_loses_no_stored_window_and_leaves_no_process_or_half_written_fil
 
 def test_jumps_of_the_clock_expire_nothing_and_keep_the_order(node):
     clock = SkewedClock(node.folder, 0)
-    retention = {"trace_retention": "30m", "history_retention": "30m", "env": clock.env}
-    daemon = node.serve(**retention)
+    daemon = node.serve(env=clock.env)
     with connect(daemon, hello("train")) as connection:
-        for count, offset in enumerate((0, 3600, -3600), 1):
+        for count, offset in enumerate((0, YEAR, -YEAR), 1):
             clock.set(offset)
             send_window(connection)  # each is followed by a round of expiry
             windows = judged(daemon, "train", count)
-    assert windows[2]["closed_at"] < windows[0]["closed_at"] < windows[1]["closed_at"] - 3000
+    assert windows[2]["closed_at"] < windows[0]["closed_at"] < windows[1]["closed_at"] - YEAR / 2
     traces = [stored(daemon, each)["trace"] for each in windows]
     assert all(traces) and traces == sorted(traces)
 
     daemon.stop()
-    clock.set(10 * 365 * 86400)
-    daemon = node.serve(**retention)
+    clock.set(10 * YEAR)
+    daemon = node.serve(env=clock.env)
     daemon.wait_for(lambda: daemon.value("stepwatch_stored_trace_bytes"), "a round of expiry")
     assert [stored(daemon, each)["trace"] for each in windows] == traces
 
