@@ -1,7 +1,7 @@
 """The training processes of this node: who is admitted, under which name, and on which device."""
 
 import logging
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain, count
 
@@ -105,11 +105,21 @@ class Workloads:
             t for t in self.trainers if t.ended_at is None or now - t.ended_at < settings.keep_ended
         ]
         placed = [(trainer, _device_of(trainer, self._pid(trainer), devices)) for trainer in self.trainers]
-        sharers = Counter(device.uuid for trainer, device in placed if device and trainer.ended_at is None)
+        sharers: defaultdict[str, list[Trainer]] = defaultdict(list)
         for trainer, device in placed:
-            users = max(1, sharers[device.uuid]) if device else 1
+            if device and trainer.ended_at is None:
+                sharers[device.uuid].append(trainer)
+        for trainer, device in placed:
             processes = (device.processes if device else None) or ()
             own = next((process for process in processes if process.pid == self._pid(trainer)), None)
+            claims = sharers[device.uuid] if device else []
+            if own is not None:
+                # The driver knows who is here, so another tenant's mere word takes nothing from this job.
+                pids, tenant = {process.pid for process in processes}, trainer.peer.tenant
+                claims = [
+                    other for other in claims if other.peer.tenant == tenant or self._pid(other) in pids
+                ]
+            users = max(1, len(claims))
             # A process that only holds memory there, as other ranks do on the first card, disturbs nothing.
             busy = sum(process is own or process.utilization != 0 for process in processes)
             trainer.observe(device, own, shared=max(users, busy) > 1)

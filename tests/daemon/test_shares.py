@@ -14,9 +14,13 @@ import pytest
 from stepwatch.agent import wire
 from stepwatch.daemon import shares
 from stepwatch.daemon.clients import UNREAD_ANSWERS
-from stepwatch.daemon.tenants import identify
+from stepwatch.daemon.messages import Hello, decode
+from stepwatch.daemon.settings import load
+from stepwatch.daemon.tenants import Peer, Tenant, identify
 from stepwatch.daemon.web_connections import MAX_CONNECTIONS
+from stepwatch.daemon.workloads import Workloads
 from tests.fleet.fake_proc import FakeProc
+from tests.fleet.parts import gpu
 from tests.pages.clients import address_of
 from tests.support.agents import ask, connect, hello, judged, receive, report, send_window, window
 from tests.support.tools import require_tool
@@ -72,6 +76,18 @@ def test_a_user_cannot_read_trigger_or_pose_as_anothers_workload(node, held):
     (own,) = ask(daemon, STATUS, ALICE)["status"]["workloads"]
     assert (own["name"], own["owner"], own["steps"], own["windows"]) == ("train", str(ALICE), 7, [summary])
     assert own["windows_off"] != "repeated_failures"
+
+
+def test_a_user_who_only_claims_anothers_device_takes_none_of_its_time():
+    def seconds_of_alice(*pids):
+        workloads, settings = Workloads(pids_match_drivers=True), load({}, {})
+        for pid, uid in enumerate((ALICE, GREEDY), 1):
+            trainer = workloads.admit(Hello(1, "train"), Peer(Tenant(uid), pid), lambda _: None, 0, settings)
+            trainer.reported(decode(wire.encode(report(1, "GPU-a"))), 0, settings)
+        workloads.advance([gpu(*pids)], 10, settings)
+        return sum(workloads.trainers[0].snapshot(10).state_seconds.values())
+
+    assert (seconds_of_alice(1), seconds_of_alice(1, 2), seconds_of_alice()) == (10, 5, 5)
 
 
 def test_a_user_gets_half_of_the_workloads(node, held):
