@@ -24,6 +24,10 @@ class StepCounter:
     def backward(self) -> None:
         self._fresh_gradients = self._ever_backward = True
 
+    def leads(self, optimizer: Any) -> bool:
+        """Whether its next call after a backward pass will end a step, with nothing else to note."""
+        return self._ever_backward and self._leader is not None and self._leader() is optimizer
+
     def optimizer_called(self, optimizer: Any) -> int:
         """How many steps this call shows to have ended."""
         if self._ever_backward and not self._fresh_gradients:

@@ -10,7 +10,8 @@ from typing import Any
 
 from stepwatch.agent.imports import when_imported
 from stepwatch.agent.recorder import Recorder
-from stepwatch.agent.wrapping import around, hide_from_compiler, preceded
+from stepwatch.agent.routine_hooks import around_backward, around_fetch, around_optimizer
+from stepwatch.agent.wrapping import around, hide_from_compiler, leave_failed, preceded
 
 # Where checkpoints are written, and the packages that export the same functions.
 _SAVERS = {
@@ -25,15 +26,15 @@ def install(recorder: Recorder) -> None:
     # Kineto otherwise prints a line at each start and stop.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     # All of the recorder's entry points share this code.
-    hide_from_compiler(Recorder.explicit_step, callees=True)
+    hide_from_compiler(Recorder.explicit_step, leave_failed, callees=True)
 
     _hook_optimizers(recorder)
     backward = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward"
-    _wrap(torch.autograd, backward, recorder.enter_backward, recorder.leave_backward)
+    setattr(torch.autograd, backward, around_backward(getattr(torch.autograd, backward), recorder))
     _wrap(torch.nn.Module, "eval", recorder.evaluating)
 
     loaders = sys.modules["torch.utils.data.dataloader"]
-    _wrap(loaders._BaseDataLoaderIter, "__next__", recorder.enter_fetch, recorder.leave_fetch)
+    loaders._BaseDataLoaderIter.__next__ = around_fetch(loaders._BaseDataLoaderIter.__next__, recorder)
     _wrap(loaders.DataLoader, "__iter__", recorder.enter_fetch, recorder.leave_iter)
 
     graph = torch.cuda.CUDAGraph
@@ -56,7 +57,7 @@ def install(recorder: Recorder) -> None:
 
 def _hook_optimizers(recorder: Recorder) -> None:
     def watched(step: Any) -> Any:
-        return around(step, recorder.enter_optimizer, recorder.leave_optimizer)
+        return around_optimizer(step, recorder)
 
     base = sys.modules["torch.optim.optimizer"].Optimizer
     # A public step hook would break torch.compile's graph, or count nothing inside it.

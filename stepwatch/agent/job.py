@@ -143,19 +143,23 @@ def batch_size_of(iterator: Any) -> int | None:
     return size if type(size) is int else None
 
 
-def count_samples(batch: Any, iterator: Any, tensor_type: Any) -> int:
-    """The batch's leading dimension, unless that exceeds the loader's own batch size."""
-    limit = batch_size_of(iterator)
-    for _ in range(3):
-        kind = type(batch)
+def count_samples(batch: Any, limit: int | None, tensor_type: Any) -> int:
+    """The batch's leading dimension, unless that exceeds `limit`, the loader's own batch size."""
+    depth = 3
+    while (kind := type(batch)) is not tensor_type:
+        if not depth:
+            return limit or 0
+        depth -= 1
         if kind is list or kind is tuple:
             batch = batch[0] if batch else None
         elif kind is dict:
             batch = next((value for value in batch.values() if type(value) is tensor_type), None)
-        elif kind is not tensor_type and limit is None and isinstance(batch, Mapping):
+        elif limit is None and isinstance(batch, Mapping):
             batch = getattr(batch, "data", None)  # a UserDict; other mappings could run the job's code
         else:
-            break
-    if type(batch) is tensor_type and not batch.is_nested and (shape := batch.shape):
-        return int(shape[0] if limit is None or shape[0] < limit else limit)
-    return limit or 0
+            return limit or 0
+    try:
+        rows: int = batch.shape[0]
+    except (IndexError, RuntimeError):  # a scalar, or a nested tensor
+        return limit or 0
+    return rows if limit is None or rows < limit else limit

@@ -13,11 +13,16 @@ from typing import Any
 from stepwatch.agent import handover
 from stepwatch.agent.job import Job
 from stepwatch.agent.link import Link
+from stepwatch.agent.routine import Routine
 from stepwatch.agent.stacks import Motion, standing_of
 from stepwatch.agent.timers import Timers
 from stepwatch.agent.windows import Windows
 from stepwatch.agent.wire import Message
-from stepwatch.agent.wrapping import guarded
+from stepwatch.agent.wrapping import guarded, raised_by_job
+
+# As `benchmarks/step_cost.py` measures them.
+WHOLE_TO_TIMED = 2.0
+ROUTINE_HOOK_TO_TIMED = 1.5
 
 now_ns = time.perf_counter_ns
 
@@ -26,19 +31,20 @@ class Presence:
     def __init__(self) -> None:
         self.inert = False
         self.torch: Any = None
+        self.routine = Routine()
         self._registered = False
         self._reset()
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
 
     def _reset(self) -> None:
-        self.timers = Timers()
+        self.routine.in_fetch = self.routine.in_backward = self.routine.in_optimizer = False
+        self.timers = Timers(self.routine)
         self.job = Job()
         self.windows = Windows(self.timers, self.job, self._wake, self._announce)
         self._baseline = 0
         self._link: Link | None = None
         self._thread = get_ident()
         self._idle = False
-        self._in_backward = False
 
         self._progress = 0
         self._reported = (0, 0)
@@ -66,8 +72,10 @@ class Presence:
         if self._link is not None:
             self._link.announce_window()
 
-    def give_up(self, error: Exception) -> None:
-        self.inert = True
+    def fault(self, error: Exception) -> None:
+        if raised_by_job(error):
+            raise error
+        self.inert, self.routine.on = True, False
         with contextlib.suppress(Exception):
             self.windows.close(keep=False)
             print(f"stepwatch: the agent has turned itself off after {error!r}", file=sys.stderr)
@@ -97,7 +105,7 @@ class Presence:
     @guarded
     def _before_fork(self) -> None:
         # A child would inherit the profiler, and record into it for the rest of its life.
-        if not self._in_backward:
+        if not self.routine.in_backward:
             self.windows.close()
 
     def _in_child(self) -> None:
@@ -121,7 +129,7 @@ class Presence:
 
     @guarded
     def _close_if_overdue(self) -> None:
-        if not self._in_backward:
+        if not self.routine.in_backward:
             self.windows.close_if_overdue(now_ns())
 
     # The job's own profiler
@@ -137,17 +145,23 @@ class Presence:
     # On the reporting thread
 
     def _tick(self) -> None:
+        self.timers.bucket_routine_steps()
         self.windows.hurry(self._close_if_overdue)
+
+    @property
+    def hook_seconds(self) -> float:
+        """A hook cannot time the calls into it, so the part that it does time is scaled."""
+        return (WHOLE_TO_TIMED * self._hook_ns + ROUTINE_HOOK_TO_TIMED * self.routine.timed_part_ns()) / 1e9
 
     def _report(self) -> Message:
         steps, progress = self._reported
-        self._reported = self.timers.steps, self._progress
-        moving, stack = progress != self._progress, []
+        self._reported = self.timers.steps, self._progress + self.routine.fetches + self.routine.backwards
+        moving, stack = progress != self._reported[1], []
         if steps == self.timers.steps:
             self._allocator = self.job.allocator()
         if not moving:
             moving, stack = self._motion.moved(self._thread), standing_of(self._thread)
-        self._wants_readings = True
+        self._wants_readings, self.routine.on = True, False
         return {
             "type": "report",
             **self.timers.report(),
@@ -160,7 +174,6 @@ class Presence:
             "obstacle": self.windows.obstacle(),
             "handover": handover.is_wanted(),
             "window_open": self.windows.open is not None or self.windows.blinds_npu,
-            "always_on_seconds": self._hook_ns / 1e9
-            + (self._link.reporting_seconds() if self._link else 0.0),
+            "always_on_seconds": self.hook_seconds + (self._link.reporting_seconds() if self._link else 0.0),
             "window_seconds": (self.windows.cost_ns + self.windows.record_ns) / 1e9,
         }

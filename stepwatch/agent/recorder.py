@@ -7,9 +7,9 @@ import time
 from threading import get_ident
 from typing import Any
 
-from stepwatch.agent.job import count_samples
+from stepwatch.agent.job import batch_size_of, count_samples
 from stepwatch.agent.step_recorder import Began, StepRecorder
-from stepwatch.agent.wrapping import FAILED, guarded
+from stepwatch.agent.wrapping import FAILED, guarded, guarded_in_routine
 
 now_ns = time.perf_counter_ns
 
@@ -17,7 +17,6 @@ now_ns = time.perf_counter_ns
 class Recorder(StepRecorder):
     def _reset(self) -> None:
         super()._reset()
-        self._in_fetch = False
         self._in_checkpoint = False
         self._gc_began: Began | None = None
         self._sections: dict[tuple[int, str], list[int]] = {}
@@ -27,18 +26,19 @@ class Recorder(StepRecorder):
         if self._collecting not in gc.callbacks:
             gc.callbacks.append(self._collecting)
 
-    @guarded
+    @guarded_in_routine
     def enter_fetch(self, args: Any) -> Began | None:
         if get_ident() != self._thread and self._link is not None:
             return (0, 0)  # a prefetching thread: its samples count, its waits do not
-        if self._in_fetch:
+        if self.routine.in_fetch:
             return None
+        self.routine.on = False
         if self._probe.armed:
             self._catch_up()
         if self.windows.open is not None:
             self.windows.close_if_overdue(now_ns())
             self._begin("input")
-        self._in_fetch = True
+        self.routine.in_fetch = True
         return now_ns(), self.timers.claimed_ns
 
     @guarded
@@ -54,7 +54,7 @@ class Recorder(StepRecorder):
         now = now_ns()
         waited = 0
         if began[0]:
-            self._in_fetch = False
+            self.routine.in_fetch = False
             waited = self._exclusive(began, now)
             if self.windows.open is not None:
                 self._stamp("input", began[0], now)
@@ -63,9 +63,17 @@ class Recorder(StepRecorder):
         loader = self._last_loader = id(sampler)
         if batch is FAILED or not self.job.knows_loader(loader):
             self.job.note_loader(loader, iterator)
-        samples = 0 if batch is FAILED else count_samples(batch, iterator, self.torch.Tensor)
+        batch_size = self.routine.batch_size = batch_size_of(iterator)
+        self.routine.iterator = id(iterator) if began[0] else 0
+        samples = 0 if batch is FAILED else count_samples(batch, batch_size, self.torch.Tensor)
         self.timers.fetched((loader, self.torch.is_grad_enabled()), waited, samples, now)
         self._progress += 1
+        self._hook_ns += now_ns() - now
+
+    @guarded_in_routine
+    def blame_input(self, waited: int) -> None:
+        now = now_ns()
+        self.timers.blame["input"].charge(waited, now)
         self._hook_ns += now_ns() - now
 
     @guarded
@@ -116,13 +124,13 @@ class Recorder(StepRecorder):
     def _exclusive(self, began: Began, now: int) -> int:
         return max(0, now - began[0] - (self.timers.claimed_ns - began[1]))
 
-    @guarded
+    @guarded_in_routine
     def enter_section(self, name: object) -> None:
         key = get_ident(), str(name)[:100]
         self._begin(key[1])
         self._sections.setdefault(key, []).append(now_ns() - self.timers.paused_ns)
 
-    @guarded
+    @guarded_in_routine
     def leave_section(self, name: object) -> None:
         now = now_ns()
         key = get_ident(), str(name)[:100]
@@ -133,5 +141,7 @@ class Recorder(StepRecorder):
             del self._sections[key]
             self.timers.section_ended(key[1], now - began)
         self._progress += 1
-        self._stamp("section", began, now, key[1])
-        self._close_if_overdue()
+        if self.windows.open is not None:
+            self._stamp("section", began, now, key[1])
+            self._close_if_overdue()
+        self._hook_ns += now_ns() - now

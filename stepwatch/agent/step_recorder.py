@@ -9,7 +9,11 @@ from typing import Any
 
 from stepwatch.agent.counting import HiddenStepProbe, StepCounter
 from stepwatch.agent.presence import Presence
+from stepwatch.agent.routine import Done
 from stepwatch.agent.wrapping import FAILED, guarded
+
+# After a routine that lasted no step, as in a loop with two loaders.
+STEPS_BETWEEN_TRIES = 16
 
 now_ns = time.perf_counter_ns
 
@@ -26,13 +30,14 @@ class StepRecorder(Presence):
         super()._reset()
         self._counter = StepCounter()
         self._explicit = False
-        self._in_optimizer = False
         self._called_in_backward: Any = None
         self._backward_ended_ns = 0
         self._compile_began: Began | None = None
         self._captured: list[Any] = []
         self._graphs: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
         self._last_loader = 0
+        self._routine_began: Done | None = None
+        self._steps_to_routine = 0
 
     @guarded
     def optimizer_created(self, args: Any) -> None:
@@ -42,7 +47,7 @@ class StepRecorder(Presence):
 
     @guarded
     def enter_backward(self, args: Any) -> int | None:
-        if self._in_backward or self._compile_began is not None:
+        if self.routine.in_backward or self._compile_began is not None:
             return None
         if self._probe.armed:
             self._catch_up()
@@ -50,13 +55,13 @@ class StepRecorder(Presence):
         if self.windows.open is not None:
             self.windows.close_if_overdue(now_ns())
             self._begin("backward")
-        self._in_backward = True
+        self.routine.in_backward = True
         return now_ns()
 
     @guarded
     def leave_backward(self, began: int, args: Any, result: Any) -> None:
         now = self._backward_ended_ns = now_ns()
-        self._in_backward = False
+        self.routine.in_backward = False
         optimizer, self._called_in_backward = self._called_in_backward, None
         if result is FAILED:
             return
@@ -83,20 +88,20 @@ class StepRecorder(Presence):
 
     @guarded
     def enter_optimizer(self, args: Any) -> int | None:
-        if self._in_optimizer or not args:
+        if self.routine.in_optimizer or not args:
             return None
-        if self._in_backward:
+        if self.routine.in_backward:
             self._called_in_backward = self._called_in_backward or _optimizer_in(args)
             return None
         if self.windows.open is not None:
             self._begin("optimizer")
-        self._in_optimizer = True
+        self.routine.in_optimizer = True
         return now_ns()
 
     @guarded
     def leave_optimizer(self, began: int, args: Any, result: Any) -> None:
         now = now_ns()
-        self._in_optimizer = False
+        self.routine.in_optimizer = False
         if result is FAILED:
             return
         if self._probe.armed:
@@ -110,6 +115,7 @@ class StepRecorder(Presence):
         if self.job.capturing_graph:
             self._captured.append(weakref.ref(optimizer))
             return
+        self._end_routine()
         if self._explicit or not (steps := self._counter.optimizer_called(optimizer)):
             return
         if self._counter.baseline != self._baseline:
@@ -120,6 +126,32 @@ class StepRecorder(Presence):
         if steps > 1:
             self.timers.step_missed()
         self._end_step(optimizer, now)
+        if self._steps_to_routine:
+            self._steps_to_routine -= 1
+        elif self._counter.leads(optimizer) and not self._probe.armed and self.timers.is_plain:
+            self._begin_routine(optimizer)
+
+    def _begin_routine(self, optimizer: Any) -> None:
+        routine = self.routine
+        self._routine_began = routine.done
+        routine.optimizer, routine.claimed_ns = id(optimizer), self.timers.claimed_ns
+        if not self.timers.was_fed:
+            routine.iterator = 0
+        # On before the checks, since another thread may change their answers and turn it off.
+        routine.on = True
+        if self._wants_readings or self.inert or not (steps := self.windows.undisturbed_steps()):
+            routine.on, self._routine_began = False, None
+        else:
+            routine.begin(self.timers.started_ns, steps)
+
+    def _end_routine(self) -> None:
+        began, self._routine_began = self._routine_began, None
+        if began is None:
+            return
+        if began is self.routine.done:
+            self._steps_to_routine = STEPS_BETWEEN_TRIES
+        if self.timers.take_over(began):
+            self._counter.backward()
 
     def _catch_up(self) -> None:
         if (optimizer := self._probe.stepped_optimizer()) is not None:
@@ -127,6 +159,7 @@ class StepRecorder(Presence):
 
     @guarded
     def explicit_step(self) -> None:
+        self._end_routine()
         counted_already = not self._explicit and self.timers.steps == 1
         self._explicit = True
         if not counted_already and not self.job.capturing_graph:
@@ -169,7 +202,7 @@ class StepRecorder(Presence):
 
     @guarded
     def enter_replay(self, args: Any) -> list[Any] | None:
-        return None if self._in_backward else self._graphs.get(args[0]) or None
+        return None if self.routine.in_backward else self._graphs.get(args[0]) or None
 
     @guarded
     def leave_replay(self, captured: list[Any], args: Any, result: Any) -> None:

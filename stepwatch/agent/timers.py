@@ -5,12 +5,13 @@ from __future__ import annotations
 from bisect import bisect_left
 from typing import NamedTuple
 
+from stepwatch.agent.routine import Done, Routine
 from stepwatch.agent.stacks import Site, calling_site
 from stepwatch.agent.wire import MAX_SECTIONS, STEP_BUCKETS, TIMERS, Message
 
 WARM_UP_STEPS = 3
 # Walking the stack costs microseconds, so only long waits get a line, and at most once a second.
-_BLAME_ABOVE_NS = 500_000
+BLAME_ABOVE_NS = 500_000
 _BLAME_EVERY_NS = 1_000_000_000
 # The baseline that a window carries covers one to two such stretches.
 _BASELINE_NS = 10_000_000_000
@@ -61,26 +62,28 @@ class Blame:
 
 
 class Timers:
-    def __init__(self) -> None:
-        self.steps = 0
-        self.micro_batches = 0
-        self.samples = 0
-        self.timed = Totals()
+    """The private sums leave out the routine's steps, and the public ones add them."""
+
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self._steps = self._micro_batches = self._samples = 0
+        self._timed = Totals()
         self.usual_step_ns = 0
         self.usual_micro_batches = 1
         self.claimed_ns = 0  # by any timer, so that nested ones count once
         self.paused_ns = 0
         self._spent_ns = dict.fromkeys(TIMERS, 0)
-        self._blame = {kind: Blame() for kind in TIMERS}
+        self.blame = {kind: Blame() for kind in TIMERS}
         self._buckets = [0] * (len(_BUCKETS_NS) + 1)
-        self._bucketed_ns = 0
+        self._routine_buckets = self._buckets.copy()
+        self._bucketed_ns = self._routine_bucketed_ns = 0
         self._between_steps_ns = 0
         self._sections: dict[str, list[int]] = {}
-        self._older = self._newer = self.timed
+        self._older = self._newer = self._timed
         self._steps_to_warm_up = WARM_UP_STEPS
         self._usual_work_ns = 0
 
-        self._started_ns: int | None = None
+        self.started_ns = 0  # of the step under way; 0 if that is no step to time
         self._step_micro_batches = 0
         self._feeds: dict[Feed, list[int]] = {}  # nanoseconds, calls, samples
         self._stalls: dict[str, list[int]] = {}  # nanoseconds, calls
@@ -90,8 +93,39 @@ class Timers:
         self._evaluated = self._previously_evaluated = False
 
     @property
-    def steady(self) -> bool:
-        return self._steps_to_warm_up == 0
+    def steps(self) -> int:
+        return self._steps + self.routine.done[0]
+
+    @property
+    def timed(self) -> Totals:
+        timed = self._timed
+        return Totals._make((*map(int.__add__, timed, self.routine.done), *timed[6:]))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether more steps like the last would need nothing but sums."""
+        unusual = self._steps_to_warm_up or self._previously_evaluated or self._stalls or self._feeds
+        return not unusual and len(self._previous_feeds) <= 1 and self.started_ns > 0
+
+    @property
+    def was_fed(self) -> bool:
+        return bool(self._previous_feeds)
+
+    def take_over(self, began: Done) -> bool:
+        """Go on with the step in which a routine ended. True if that has had a backward pass."""
+        backwards, samples, input_ns, fetches = self.routine.take_unfinished()
+        self._step_micro_batches += backwards
+        for feed in self._previous_feeds if fetches else ():
+            totals = self._feeds.setdefault(feed, [0, 0, 0])
+            totals[:] = totals[0] + input_ns, totals[1] + fetches, totals[2] + samples
+        steps, _, _, elapsed, waited, _ = map(int.__sub__, self.routine.done, began)
+        if self.started_ns:
+            self.started_ns += elapsed
+        if steps:
+            weight = 1 - (7 / 8) ** steps
+            self.usual_step_ns += int(weight * (elapsed / steps - self.usual_step_ns))
+            self._usual_work_ns += int(weight * ((elapsed - waited) / steps - self._usual_work_ns))
+        return backwards > 0
 
     def fetched(self, feed: Feed, nanoseconds: int, samples: int, now: int) -> None:
         self.claimed_ns += nanoseconds
@@ -102,8 +136,8 @@ class Timers:
             totals[2] += samples
         elif len(self._feeds) < 64:
             self._feeds[feed] = [nanoseconds, 1, samples]
-        if nanoseconds > _BLAME_ABOVE_NS and (feed in self._training_feeds or feed in self._previous_feeds):
-            self._blame["input"].charge(nanoseconds, now)
+        if nanoseconds > BLAME_ABOVE_NS and (feed in self._training_feeds or feed in self._previous_feeds):
+            self.blame["input"].charge(nanoseconds, now)
 
     def stalled(self, kind: str, nanoseconds: int, now: int, *, blame: bool) -> None:
         self.claimed_ns += nanoseconds
@@ -111,8 +145,8 @@ class Timers:
         totals = self._stalls.setdefault(kind, [0, 0])
         totals[0] += nanoseconds
         totals[1] += 1
-        if nanoseconds > _BLAME_ABOVE_NS and blame:
-            self._blame[kind].charge(nanoseconds, now)
+        if nanoseconds > BLAME_ABOVE_NS and blame:
+            self.blame[kind].charge(nanoseconds, now)
 
     def section_ended(self, name: str, nanoseconds: int) -> None:
         if name in self._sections or len(self._sections) < MAX_SECTIONS:
@@ -137,12 +171,12 @@ class Timers:
         """Leave the agent's own pause out of the step."""
         self.claimed_ns += nanoseconds
         self.paused_ns += nanoseconds
-        if self._started_ns is not None:
-            self._started_ns += nanoseconds
+        if self.started_ns:
+            self.started_ns += nanoseconds
 
     def interrupt(self) -> None:
         """The loop has stopped, so the time until the next step ends is not a step."""
-        self._started_ns = None
+        self.started_ns = 0
 
     def restart(self) -> None:
         self.interrupt()
@@ -151,13 +185,13 @@ class Timers:
 
     def step_missed(self) -> None:
         """Count a step that was recognised only when the next had ended, so that neither has a time."""
-        self.steps += 1
+        self._steps += 1
         self.interrupt()
 
     def step_ended(self, now: int) -> None:
         feeds, self._feeds = self._feeds, {}
         validated = self._evaluated and not self._previously_evaluated
-        if feeds.keys() != self._previous_feeds.keys() and self._started_ns is not None:
+        if feeds.keys() != self._previous_feeds.keys() and self.started_ns:
             usual = self._training_feeds | self._previous_feeds.keys()
             training = {feed: totals for feed, totals in feeds.items() if feed in usual}
             validated |= len(training) < len(feeds)
@@ -173,21 +207,21 @@ class Timers:
             input_calls += calls
             samples += count
         micro_batches, self._step_micro_batches = self._step_micro_batches or 1, 0
-        self.steps += 1
-        self.micro_batches += micro_batches
-        self.samples += samples
+        self._steps += 1
+        self._micro_batches += micro_batches
+        self._samples += samples
         self._spent_ns["input"] += input_ns
 
-        started, self._started_ns = self._started_ns, now
+        started, self.started_ns = self.started_ns, now
         stalls = self._stalls
         if stalls:
             self._stalls = {}
         if self._steps_to_warm_up:
             self._steps_to_warm_up -= 1
             self.restart_baseline()
-            if started is not None and not validated:
+            if started and not validated:
                 self._observe(now - started)
-        elif started is not None:
+        elif started:
             self.usual_micro_batches = micro_batches
             self._add(now - started, validated, micro_batches, samples, input_ns, input_calls, stalls)
 
@@ -201,7 +235,7 @@ class Timers:
         input_calls: int,
         stalls: dict[str, list[int]],
     ) -> None:
-        t = self.timed
+        t = self._timed
         waited = input_ns
         stalled: tuple[int, ...] = t[6:]
         if stalls:
@@ -219,12 +253,19 @@ class Timers:
             self._usual_work_ns = (7 * self._usual_work_ns + work) >> 3 if self._usual_work_ns else work
         # Swapped whole, so that the reporting thread never sees half a step.
         head = (t[0] + 1, t[1] + micro_batches, t[2] + samples, t[3] + counted, t[4] + input_ns)
-        self.timed = tuple.__new__(Totals, (*head, t[5] + input_calls, *stalled))
+        self._timed = tuple.__new__(Totals, (*head, t[5] + input_calls, *stalled))
+
+    def bucket_routine_steps(self) -> None:
+        """On the reporting thread, where a batch costs a tenth of what it would step by step."""
+        for elapsed in self.routine.take_durations():
+            self._routine_buckets[bisect_left(_BUCKETS_NS, elapsed)] += 1
+            self._routine_bucketed_ns += elapsed
 
     def _observe(self, elapsed: int) -> None:
         self._buckets[bisect_left(_BUCKETS_NS, elapsed)] += 1
         self._bucketed_ns += elapsed
-        settled = self.usual_step_ns and not self._steps_to_warm_up and self.timed[0] > self._older[0]
+        timed_steps = self._timed[0] + self.routine.done[0]
+        settled = self.usual_step_ns and not self._steps_to_warm_up and timed_steps > self._older[0]
         self.usual_step_ns = (7 * self.usual_step_ns + elapsed) >> 3 if settled else elapsed
 
     def restart_baseline(self) -> None:
@@ -253,19 +294,22 @@ class Timers:
         for kind, nanoseconds, calls in zip(TIMERS, totals[4::2], totals[5::2], strict=True):
             if calls:
                 timer = described[kind] = {"seconds": nanoseconds / 1e9, "calls": calls}
-                if (site := self._blame[kind].site) is not None:
+                if (site := self.blame[kind].site) is not None:
                     timer["site"] = dict(zip(("file", "line", "function"), site, strict=True))
         return described
 
     def report(self) -> Message:
+        self.bucket_routine_steps()
+        steps, micro_batches, samples, _, waited, _ = self.routine.done
+        spent = {**self._spent_ns, "input": self._spent_ns["input"] + waited}
         return {
-            "steps": self.steps,
-            "micro_batches": self.micro_batches,
-            "samples": self.samples,
+            "steps": self._steps + steps,
+            "micro_batches": self._micro_batches + micro_batches,
+            "samples": self._samples + samples,
             "timed": self.describe(self.timed),
-            "step_buckets": self._buckets.copy(),
-            "step_bucket_seconds": self._bucketed_ns / 1e9,
+            "step_buckets": list(map(int.__add__, self._buckets, self._routine_buckets)),
+            "step_bucket_seconds": (self._bucketed_ns + self._routine_bucketed_ns) / 1e9,
             "between_steps_seconds": self._between_steps_ns / 1e9,
-            "timer_seconds": {kind: spent / 1e9 for kind, spent in self._spent_ns.items()},
+            "timer_seconds": {kind: nanoseconds / 1e9 for kind, nanoseconds in spent.items()},
             "sections": {name: (ns / 1e9, calls) for name, (ns, calls) in self._sections.copy().items()},
         }

@@ -39,7 +39,7 @@ class Windows:
     def __init__(
         self, timers: Timers, job: Job, wake: Callable[[], None], announce: Callable[[], None]
     ) -> None:
-        self.request: Request | None = None
+        self._request: Request | None = None
         self.open: Window | None = None
         self.results: deque[Result] = deque()
         self.cost_ns = 0
@@ -65,6 +65,24 @@ class Windows:
         self._count = 0
         self._growth_bytes = 0
 
+    @property
+    def request(self) -> Request | None:
+        return self._request
+
+    @request.setter
+    def request(self, request: Request | None) -> None:
+        self._request, self._timers.routine.on = request, False
+
+    def undisturbed_steps(self) -> int:
+        """How many steps may end without a call of `boundary`, unless a new request comes."""
+        if self.open is not None or self._boundaries_to_rest:
+            return 0
+        if (request := self._own_request or self._request) is None:
+            return sys.maxsize
+        following = self._timers.steps + 1
+        earliest = max(following, request.not_before)
+        return earliest + (request.offset - earliest) % request.every - following
+
     def obstacle(self) -> str | None:
         """Why windows cannot open at present, if they cannot."""
         if (kind := profiler_kind(self._job)) is not self._profiler_kind and self.open is None:
@@ -85,7 +103,7 @@ class Windows:
             self.close_if_overdue(now)
         elif self._boundaries_to_rest:
             self._boundaries_to_rest -= 1
-        elif (request := self._own_request or self.request) is not None and self._is_due(request, unit, now):
+        elif (request := self._own_request or self._request) is not None and self._is_due(request, unit, now):
             self.request = self._own_request = None
             self._note_pace(now)
             self._open(request)

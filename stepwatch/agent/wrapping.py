@@ -27,10 +27,7 @@ def around(original: F, enter: Callable[[Any], Any], leave: Callable[[Any, Any, 
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            if token is not None:
-                leave(token, args, FAILED)
-            if error.__traceback__ is not None:
-                error.__traceback__ = error.__traceback__.tb_next
+            leave_failed(error, leave, token, args)
             raise
         if token is not None:
             leave(token, args, result)
@@ -38,6 +35,14 @@ def around(original: F, enter: Callable[[Any], Any], leave: Callable[[Any, Any, 
 
     hide_from_compiler(wrapper)
     return cast(F, wrapper)
+
+
+def leave_failed(error: BaseException, leave: Callable[[Any, Any, Any], None], token: Any, args: Any) -> None:
+    """Also takes the calling wrapper's frame out of the traceback."""
+    if token is not None:
+        leave(token, args, FAILED)
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next
 
 
 def preceded(original: F, action: Callable[[], None]) -> F:
@@ -52,22 +57,27 @@ def preceded(original: F, action: Callable[[], None]) -> F:
     return cast(F, wrapper)
 
 
-def guarded(method: F) -> F:
+def guarded(method: F, *, ends_routine: bool = True) -> F:
     """For the recorder's entry points: a fault of ours turns the agent off, and the job goes on."""
 
     @functools.wraps(method)
     def guard(recorder: Any, *args: Any) -> Any:
         if recorder.inert:
             return None
+        if ends_routine:
+            recorder.routine.on = False
         try:
             return method(recorder, *args)
         except Exception as error:
-            if raised_by_job(error):
-                raise
-            recorder.give_up(error)
+            recorder.fault(error)
             return None
 
     return cast(F, guard)
+
+
+def guarded_in_routine(method: F) -> F:
+    """For entry points that change nothing about the step under way."""
+    return guarded(method, ends_routine=False)
 
 
 def raised_by_job(error: BaseException) -> bool:

@@ -1,0 +1,74 @@
+"""Sums for the steps that are like the one before: one loader, backward passes, one optimiser.
+
+Between torch's calls the processor's caches hold nothing of ours, so every line costs a few tenths of a
+microsecond. In a routine the hooks therefore only add to these fields. All else goes to the recorder,
+which ends the routine, takes over the step under way, and may begin another when that step ends.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+
+_STEPS_A_TIMING = 16
+
+# Steps, micro-batches, samples, nanoseconds, nanoseconds of input, and fetches.
+Done = tuple[int, int, int, int, int, int]
+
+
+class Routine:
+    def __init__(self) -> None:
+        self.on = False  # any thread may clear this
+        self.in_fetch = self.in_backward = self.in_optimizer = False
+        # Ids, since a reference would keep a loader's workers, or an optimiser's tensors, alive.
+        self.iterator = self.optimizer = 0
+        self.batch_size: int | None = None
+        self.claimed_ns = 0
+
+        self.steps = self.backwards = self.samples = self.input_ns = self.fetches = 0
+        self.stepped_at = 0  # `backwards` at the last step
+        # Those sums when the last step ended. Swapped whole, so that no report has half a step.
+        self.done: Done = (0, 0, 0, 0, 0, 0)
+        # Step ends, on a clock that runs only in routines. The reporting thread takes them.
+        self.ends: deque[int] = deque(maxlen=1 << 18)
+        self.origin_ns = 0
+        self._taken_ns = 0
+
+        self.next_check = self._last_step = 0
+        self._timings = self._timed_ns = 0
+
+    def begin(self, started_ns: int, steps: int) -> None:
+        """For at most `steps` steps, of which the first started at `started_ns`."""
+        self.origin_ns = started_ns - self.done[3]
+        self._last_step = self.steps + steps
+        self.next_check = min(self._last_step, self.steps + _STEPS_A_TIMING)
+
+    def check(self, clock: int) -> None:
+        """Time the end of the hook that read `clock`, and stop before a step that may open a window."""
+        # Capped, or one pause of the thread would pass for the cost of many steps.
+        self._timed_ns += min(time.perf_counter_ns() - self.origin_ns - clock, 20_000)
+        self._timings += 1
+        self.next_check = min(self._last_step, self.steps + _STEPS_A_TIMING)
+        if self.steps >= self._last_step:
+            self.on = False
+
+    def timed_part_ns(self) -> float:
+        """What all hooks so far would have cost, if each took as long as the timed part."""
+        return self._timed_ns / max(1, self._timings) * (self.steps + self.backwards + self.fetches)
+
+    def take_durations(self) -> list[int]:
+        ends = [self._taken_ns, *(self.ends.popleft() for _ in range(len(self.ends)))]
+        self._taken_ns = ends[-1]
+        return list(map(int.__sub__, ends[1:], ends))
+
+    def take_unfinished(self) -> tuple[int, int, int, int]:
+        """Backward passes, samples, nanoseconds of input and fetches since the last step."""
+        _, backwards, samples, _, input_ns, fetches = self.done
+        unfinished = (
+            self.backwards - backwards,
+            self.samples - samples,
+            self.input_ns - input_ns,
+            self.fetches - fetches,
+        )
+        self.backwards, self.samples, self.input_ns, self.fetches = backwards, samples, input_ns, fetches
+        return unfinished
