@@ -18,6 +18,7 @@ from stepwatch.daemon.clients import Clients
 from stepwatch.daemon.holds import Holds
 from stepwatch.daemon.intake import Intake
 from stepwatch.daemon.listener import bind_socket
+from stepwatch.daemon.own_memory import OwnMemory
 from stepwatch.daemon.owners import agent_coverage, in_host_pid_namespace
 from stepwatch.daemon.peaks import StoredPeaks
 from stepwatch.daemon.sampling import Sampling
@@ -26,12 +27,14 @@ from stepwatch.daemon.settings import FIELDS, Settings
 from stepwatch.daemon.store import Store
 from stepwatch.daemon.toml_file import SettingsError
 from stepwatch.daemon.web import WebServer
+from stepwatch.daemon.worker_threads import start_workers
 from stepwatch.daemon.workloads import Workloads
 from stepwatch.model import Health, Snapshot
 
 log = logging.getLogger("stepwatch")
 
 HOST_SAMPLES_APART = 5
+TIDYING_SAMPLES_APART = 60
 GRANTS_SECONDS = 5.0
 RETENTION_SECONDS = 600.0
 
@@ -47,11 +50,13 @@ class Daemon:
         self._stored_peaks = StoredPeaks(self.settings.state_dir)
         self._peaks = self._stored_peaks.by_uuid()
         self._systemd = notify.Notifier()
+        self._memory = OwnMemory()
         self._device_turn = asyncio.Lock()
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT. Raises SettingsError or StoreError if it cannot start."""
         stopped, loop = asyncio.Event(), asyncio.get_running_loop()
+        loop.set_default_executor(start_workers())
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stopped.set)
         loop.add_signal_handler(signal.SIGHUP, self._reload)
@@ -109,6 +114,7 @@ class Daemon:
                 self._sample_devices: interval,
                 self._sample_host: interval * HOST_SAMPLES_APART,
                 self._sample_grants: min(GRANTS_SECONDS, interval * 5),
+                self._give_back_memory: interval * TIDYING_SAMPLES_APART,
                 self._intake.enforce_quota: min(RETENTION_SECONDS, settings.trace_retention),
             }
         )
@@ -160,7 +166,11 @@ class Daemon:
             self._sampling.sweep, time.monotonic()
         )
         self._workloads.advance(self._sampling.sweep.devices, time.monotonic(), self.settings)
+        self._memory.note(len(self._workloads.trainers))
         self._publish()
+
+    async def _give_back_memory(self) -> None:
+        self._memory.give_back(len(self._workloads.trainers))
 
     async def _sample_host(self) -> None:
         running = [trainer for trainer in self._workloads.trainers if trainer.ended_at is None]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from msgspec.msgpack import encode as pack
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.utils import floatToGoString
@@ -22,7 +23,7 @@ _Series = tuple[str, tuple[str, ...]]
 class _Layout(NamedTuple):
     """One metric's text, with %s for each value. Escaping is most of a scrape's work, and series last."""
 
-    series: list[_Series]
+    series: bytes  # packed, since thousands of small objects would pin the memory around them
     text: str
 
 
@@ -41,9 +42,9 @@ def render(snapshot: Snapshot) -> bytes:
             for identity, subject in subjects:
                 _add_samples(series, values, identity, metric.read(subject))
             if series:
-                layout = _layouts.get(metric.name)
-                if layout is None or layout.series != series:
-                    layout = _lay_out(metric, series)
+                layout, packed = _layouts.get(metric.name), pack(series)
+                if layout is None or layout.series != packed:
+                    layout = _Layout(packed, _lay_out(metric, series))
                 layouts[metric.name] = layout
                 parts.append(layout.text % tuple(map(floatToGoString, values)))
     _layouts = layouts
@@ -64,14 +65,14 @@ def _add_samples(series: list[_Series], values: list[float], identity: tuple[str
         values.append(reading)
 
 
-def _lay_out(metric: Metric, series: list[_Series]) -> _Layout:
+def _lay_out(metric: Metric, series: list[_Series]) -> str:
     family = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
     for suffix, identity in series:
         names = (*metric.labels, "le") if suffix == "_bucket" else metric.labels
         family.add_sample(metric.name + suffix, dict(zip(names, identity, strict=True)), 0)
     lines = generate_latest(_Collector([family])).decode().replace("%", "%%").split("\n")[:-1]
     blanked = (line if line.startswith("#") else f"{line.rpartition(' ')[0]} %s" for line in lines)
-    return _Layout(series, "\n".join(blanked) + "\n")
+    return "\n".join(blanked) + "\n"
 
 
 def _in_other_exporters_names(snapshot: Snapshot) -> bytes:
@@ -85,7 +86,7 @@ def _in_other_exporters_names(snapshot: Snapshot) -> bytes:
         from stepwatch.exporters import npu_exporter
 
         families += npu_exporter.families(snapshot)
-    return generate_latest(_Collector(families))
+    return generate_latest(_Collector(families)) if families else b""
 
 
 class _Collector(NamedTuple):
