@@ -2,7 +2,8 @@
 
 Four processes run the same loop on one core, taking turns of a few steps, so that they all see the
 same machine. One is the reference. The others get, half-way, nothing (the control), three
-Stepwatch windows, or a plain torch.profiler run. Each round starts new processes.
+Stepwatch windows, or a plain torch.profiler run. Each round starts new processes, and several rounds
+run at once, on different cores. Run `python -m benchmarks.leftover`.
 """
 
 import argparse
@@ -11,30 +12,30 @@ import multiprocessing
 import os
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
+
+# So that asking for a GPU leaves the process fit to fork.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
+import torch
+import torch._dynamo
 
 import stepwatch
-
-os.environ["STEPWATCH_SOCKET"] = os.devnull
-stepwatch.start()
-
-import torch  # noqa: E402
-import torch._dynamo  # noqa: E402
-
-from stepwatch.agent import api  # noqa: E402
-from stepwatch.agent.link import Link  # noqa: E402
-from stepwatch.agent.wire import Request  # noqa: E402
+from benchmarks.loops import DEVICE, finished_at, take_window
 
 KINDS = ("reference", "control", "stepwatch", "torch.profiler")
-TURNS = 60
+TURNS = 80
 # Student's t for a two-sided 95% interval, by the number of rounds.
-T_95 = {4: 3.18, 8: 2.36, 16: 2.13, 32: 2.04}
+T_95 = {4: 3.18, 8: 2.36, 16: 2.13, 32: 2.04, 48: 2.01, 64: 2.0}
+FORK = multiprocessing.get_context("fork")
 
 
-def worker(kind, pipe):
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+def worker(kind, pipe, core):
     torch.set_num_threads(1)
+    # Handing each backward pass to another thread would add the scheduler's noise.
+    torch.autograd.set_multithreading_enabled(False)
     layers = [layer for _ in range(12) for layer in (torch.nn.Linear(8, 8), torch.nn.GELU())]
-    model, batch = torch.nn.Sequential(*layers).to(device), torch.randn(2, 8, device=device)
+    model, batch = torch.nn.Sequential(*layers).to(DEVICE), torch.randn(2, 8, device=DEVICE)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 
     def step():
@@ -44,36 +45,27 @@ def worker(kind, pipe):
         optimizer.zero_grad()
         return time.perf_counter() - started
 
-    def profile():
-        if kind == "torch.profiler":
-            with torch.profiler.profile():
-                step()
-        windows = api._recorder.windows
-        for _ in range(3 if kind == "stepwatch" else 0):
-            windows.request = Request(gap_seconds=0)
-            while not windows.results:
-                step()
-            assert windows.results.popleft().message["outcome"] == "ok"
-
-    # The agent takes its first readings, the device among them, at the first step.
     step()
     while (order := pipe.recv()) is not None:
-        if order == "profile":
-            profile()
-        else:
-            for thread in os.listdir("/proc/self/task") if order == "pin" else ():
-                os.sched_setaffinity(int(thread), {CORE})
+        if order == "pin":
+            for thread in os.listdir("/proc/self/task"):
+                os.sched_setaffinity(int(thread), {core})
+        elif order == "profile" and kind == "torch.profiler":
+            with torch.profiler.profile():
+                step()
+        elif order == "profile" and kind == "stepwatch":
+            for operators in (False, True, False):
+                take_window(step, operators=operators, shapes=operators)
         fastest = min(step() for _ in range(4))
-        if device == "cuda":
-            torch.cuda.synchronize()
+        finished_at()
         pipe.send(fastest)
 
 
-def one_round():
-    context, pipes, processes = multiprocessing.get_context("fork"), {}, []
+def one_round(_number):
+    pipes, processes, core = {}, [], free_cores.get()
     for kind in KINDS:
-        pipes[kind], theirs = context.Pipe()
-        processes.append(context.Process(target=worker, args=(kind, theirs)))
+        pipes[kind], theirs = FORK.Pipe()
+        processes.append(FORK.Process(target=worker, args=(kind, theirs, core)))
         processes[-1].start()
         theirs.close()
 
@@ -91,17 +83,22 @@ def one_round():
     for process, pipe in zip(processes, pipes.values(), strict=True):
         pipe.send(None)
         process.join()
+    free_cores.put(core)
     return {kind: after[kind] / before[kind] - 1 for kind in KINDS[1:]}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, choices=T_95, default=4)
+    parser.add_argument("--rounds", type=int, choices=T_95, default=32)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    CORE = max(os.sched_getaffinity(0))
-    Link._forget = lambda self: None  # there is no daemon, so the requests are left directly
-    rounds = [one_round() for _ in range(options.rounds)]
+    os.environ["STEPWATCH_SOCKET"] = os.devnull
+    stepwatch.start()
+    free_cores, cores = FORK.SimpleQueue(), sorted(os.sched_getaffinity(0))[::2][:8]
+    for core in cores:
+        free_cores.put(core)
+    with ProcessPoolExecutor(len(cores), FORK) as pool:
+        rounds = list(pool.map(one_round, range(options.rounds)))
     results = {}
     for kind in KINDS[1:]:
         values = [each[kind] for each in rounds]

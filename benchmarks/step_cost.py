@@ -1,7 +1,8 @@
-"""What the agent adds to each step when no window is open.
+"""What the agent adds to each step when no window is open: `python -m benchmarks.step_cost`.
 
-A tiny loop with a loader runs in three processes that take turns on one core: with the agent,
-without it, and without it again as the control. The figure is the median difference of a turn's steps.
+A tiny loop with a loader runs in processes that take turns on one core: with the agent, without it,
+and without it again as the control. A round's figure is the median difference of a turn's mean step.
+Each round has new processes, since where a process's memory lies moves its speed by microseconds.
 """
 
 import multiprocessing
@@ -9,7 +10,11 @@ import os
 import statistics
 import time
 
-TURNS, STEPS = 600, 40
+import torch
+import torch._dynamo
+
+ROUNDS, TURNS, STEPS = 16, 60, 40
+T_95 = 2.13
 KINDS = ("reference", "control", "stepwatch")
 
 
@@ -19,24 +24,21 @@ def worker(kind, pipe):
 
         os.environ["STEPWATCH_SOCKET"] = os.devnull
         stepwatch.start()
-    import torch
-
     torch.set_num_threads(1)
     weight = torch.ones(1, requires_grad=True)
     optimizer = torch.optim.SGD([weight])
     batches = iter(torch.utils.data.DataLoader([torch.ones(1)] * (TURNS * STEPS), batch_size=None))
     while pipe.recv():
-        times = []
+        started = time.perf_counter()
         for _ in range(STEPS):
-            started = time.perf_counter()
             weight.backward(next(batches))
             optimizer.step()
-            times.append(time.perf_counter() - started)
-        pipe.send(statistics.median(times))
+        pipe.send((time.perf_counter() - started) / STEPS * 1e6)
+    if kind == "stepwatch":
+        pipe.send(stepwatch.agent.api._recorder.hook_seconds / (TURNS * STEPS) * 1e6)
 
 
-def main():
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+def one_round():
     pipes = {}
     for kind in KINDS:
         pipes[kind], theirs = multiprocessing.Pipe()
@@ -44,10 +46,19 @@ def main():
     turns = [{kind: (pipe.send(True), pipe.recv())[1] for kind, pipe in pipes.items()} for _ in range(TURNS)]
     for pipe in pipes.values():
         pipe.send(False)
-    print(f"a step with no agent: {statistics.median(turn['reference'] for turn in turns) * 1e6:.0f} µs")
-    for kind in KINDS[1:]:
-        print(f"{kind}: {statistics.median(turn[kind] - turn['reference'] for turn in turns) * 1e6:+.1f} µs")
+    figures = {
+        kind: statistics.median(turn[kind] - turn["reference"] for turn in turns) for kind in KINDS[1:]
+    }
+    figures["the agent's own figure"] = pipes["stepwatch"].recv()
+    for process in multiprocessing.active_children():
+        process.join()
+    return {"a step with no agent": statistics.median(turn["reference"] for turn in turns), **figures}
 
 
 if __name__ == "__main__":
-    main()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    rounds = [one_round() for _ in range(ROUNDS)]
+    for name in rounds[0]:
+        values = [each[name] for each in rounds]
+        margin = T_95 * statistics.stdev(values) / ROUNDS**0.5
+        print(f"{name:24}{statistics.mean(values):7.1f} ± {margin:.1f} µs")

@@ -17,8 +17,8 @@ def test_losses_are_bit_identical(node):
 
 @pytest.mark.timeout(400)
 def test_a_launch_bound_loop_gets_its_speed_back():
-    command = [sys.executable, ROOT / "benchmarks" / "leftover.py", "--json"]
-    slowdown = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    command = [sys.executable, "-m", "benchmarks.leftover", "--json"]
+    slowdown = json.loads(subprocess.run(command, check=True, cwd=ROOT, stdout=subprocess.PIPE).stdout)
     print("\n", slowdown)
     assert slowdown["torch.profiler"]["mean"] > 0.05, "the benchmark cannot see an attached CUPTI"
     assert slowdown["stepwatch"]["mean"] < 0.03

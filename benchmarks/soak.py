@@ -1,0 +1,71 @@
+"""500 windows in a job with a pinned loader and NCCL, beside the real daemon: `python -m benchmarks.soak`.
+
+Memory is what a process has resident. Growth is the slope of a line through the readings after the
+first 100 windows. The control is the same job and daemon with timers only, read at the same moments.
+"""
+
+import argparse
+import statistics
+import textwrap
+
+import psutil
+
+from tests.support.processes import new_node
+
+JOB = """
+    import os, torch, torch.distributed as dist
+    gpu = torch.cuda.is_available()
+    device = "cuda" if gpu else "cpu"
+    dist.init_process_group("nccl" if gpu else "gloo", store=dist.HashStore(), rank=0, world_size=1)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64).to(device))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    rows = torch.ones(1, 512, 64).expand(10**8, -1, -1)
+    for batch in torch.utils.data.DataLoader(rows, None, num_workers=1, pin_memory=gpu):
+        model(batch.to(device, non_blocking=True)).mean().backward()
+        optimizer.step()
+        if os.path.exists("stop"):
+            break
+    dist.destroy_process_group()
+    """
+FILLING = 0.2  # of the windows
+
+
+def main(wanted):
+    with new_node() as node, new_node() as other:
+        often = {"window_interval": "100ms", "sample_interval": "50ms"}
+        daemon, idle = node.serve(**often), other.serve("--timers-only", **often)
+        job, control = (each.train(textwrap.dedent(JOB)) for each in (node, other))
+        processes = {"job": job, "daemon": daemon, "control job": control, "control daemon": idle}
+        kernels, readings = {}, {name: [] for name in processes}
+        counts = []
+
+        def more_windows():
+            workload = daemon.workload()
+            assert workload.get("windows_off") is None, workload["windows_off"]
+            for window in workload.get("windows", ()):
+                assert window["outcome"] == "ok", window
+                kernels[window["id"]] = window["kernel_count"]
+            return len(kernels) >= (counts[-1] if counts else 0) + wanted / 25
+
+        while len(kernels) < wanted:
+            job.wait_for(more_windows, "more windows")
+            counts.append(len(kernels))
+            for name, process in processes.items():
+                readings[name].append(psutil.Process(process.pid).memory_info().rss / 1e6)
+        for each, process in ((node, job), (other, control)):
+            (each.folder / "stop").touch()
+            process.finish()
+
+    print(
+        f"{len(kernels)} windows, all good, with {min(kernels.values())} to {max(kernels.values())} kernels"
+    )
+    first = round(FILLING * len(counts))
+    for name, megabytes in readings.items():
+        slope = statistics.linear_regression(counts[first:], megabytes[first:]).slope
+        print(f"{name:15}{slope * 1e3:+6.1f} kB a window; MB:", *(f"{each:.0f}" for each in megabytes[::3]))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--windows", type=int, default=500)
+    main(parser.parse_args().windows)
