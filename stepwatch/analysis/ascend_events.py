@@ -14,6 +14,7 @@ from stepwatch.analysis.ascend_operators import COMMUNICATION
 from stepwatch.analysis.ascend_tables import Task, epoch_nanoseconds
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import WindowRecord
+from stepwatch.analysis.json_repair import decode_leniently
 from stepwatch.analysis.runtime_calls import call_kind
 from stepwatch.analysis.timeline import Call, Thread, Timeline
 
@@ -55,7 +56,7 @@ class Window(Struct, rename="camel"):
 
 def decode(data: bytes | bytearray, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(data, type=kind, strict=False)
+        return decode_leniently(data, msgspec.json.Decoder(kind, strict=False))
     except (msgspec.ValidationError, RecursionError, UnicodeDecodeError) as error:
         raise TraceError(f"not a trace of Ascend's profiler: {error}") from None
     except msgspec.DecodeError as error:
@@ -114,6 +115,8 @@ class Events:
             Task(_start(event), _end(event), sys.intern(event.name), core=core)
             for event, core in (*self._kernels(), *self._collectives())
         ]
+        if tasks and not self._spans[_HARDWARE]:  # or all compute would pass for idle time
+            raise TraceError(f"the trace has collectives, but no tasks in a process named {_HARDWARE}")
         return sorted(tasks, key=lambda task: (task.start, task.end, task.name))
 
     def _kernels(self) -> Iterator[tuple[Event, str]]:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -106,13 +107,13 @@ def _start(cell: str, line: int, numerals: Numerals) -> int:
         return exact
     if _ROUNDED_EPOCH.fullmatch(cell):
         raise TraceError(f"line {line}: the start time {cell} was rounded; use the profiler's own file")
-    return round(numerals.amount(cell, line) * 1000)
+    return round(numerals.exact_amount(cell, line) * 1000)
 
 
 def _pipes(row: Record, columns: list[tuple[int, str]], numerals: Numerals) -> dict[str, float]:
     """Cube and vector cores each have a scalar and a load pipe. The busier one counts."""
     busy: dict[str, float] = {}
-    for column, pipe in columns:
+    for column, pipe in takewhile(lambda each: each[0] < len(row.cells), columns):
         if (ratio := numerals.read(row(column), row.line)) is not None:
             busy[pipe] = max(busy.get(pipe, 0.0), min(ratio, 1.0))
     return busy

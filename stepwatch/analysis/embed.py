@@ -1,6 +1,7 @@
 """Joins the agent's record to a raw Kineto export, without decoding the export."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -55,9 +56,11 @@ def _annotations(record: WindowRecord, base_ns: int) -> Iterator[bytes]:
 
 
 def _spans(record: WindowRecord) -> Iterator[tuple[str, int, int]]:
-    for number, (start, end) in enumerate(pairwise(record.marks_ns), record.first_step):
+    marks = record.marks_ns
+    for number, (start, end) in enumerate(pairwise(marks), record.first_step):
         yield f"ProfilerStep#{number}", start, end
+    for stamp in record.ranges:
         # Viewers need a thread's spans to nest, so a range that crosses a step's edge is cut there.
-        for stamp in record.ranges:
-            if stamp.start_ns < end and stamp.end_ns > start:
-                yield stamp.name, max(start, stamp.start_ns), min(end, stamp.end_ns)
+        first, last = max(0, bisect_right(marks, stamp.start_ns) - 1), bisect_left(marks, stamp.end_ns)
+        for start, end in pairwise(marks[first : last + 1]):
+            yield stamp.name, max(start, stamp.start_ns), min(end, stamp.end_ns)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from stepwatch.analysis.shapes import Inputs, Shape, Tensor
 from stepwatch.analysis.timeline import RawInputs
 
+_MOST_IN_A_CALL = 2**80  # FLOPs or bytes; more comes only from damaged shapes
+
 
 class Demand(NamedTuple):
     flops: int
@@ -20,9 +22,12 @@ class Demand(NamedTuple):
 def demand_of(operator: str, raw: RawInputs) -> Demand | None:
     formula = MATRIX_FORMULAS.get(operator) or _STREAMING_FORMULAS.get(operator) or _fused
     try:
-        return formula(Inputs(raw))
+        demand = formula(Inputs(raw))
     except (ValueError, LookupError, ZeroDivisionError):
         return None
+    return (
+        demand if 0 <= demand.flops < _MOST_IN_A_CALL and 0 <= demand.size_bytes < _MOST_IN_A_CALL else None
+    )
 
 
 def has_formula(operator: str) -> bool:

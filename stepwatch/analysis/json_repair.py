@@ -1,6 +1,11 @@
 """Mends what real profiler exports get wrong about JSON."""
 
 import re
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
 
 _CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
 _ESCAPE_OR_BACKSLASH = re.compile(
@@ -14,6 +19,15 @@ _ESCAPE_OR_BACKSLASH = re.compile(
 )
 # A copy that took no time has an infinite bandwidth.
 _NOT_A_NUMBER = re.compile(rb'":\s*-?(?:inf|Infinity|nan|NaN)(?=\s*[,}])')
+
+
+def decode_leniently(data: bytes | bytearray, decoder: "msgspec.json.Decoder[T]") -> T:
+    try:
+        return decoder.decode(data)
+    except msgspec.ValidationError:
+        raise
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return decoder.decode(repair(data))
 
 
 def repair(data: bytes | bytearray) -> bytes:

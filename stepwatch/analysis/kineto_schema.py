@@ -8,21 +8,22 @@ from msgspec import Meta, Raw, Struct, field
 
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import WindowRecord
-from stepwatch.analysis.json_repair import repair
+from stepwatch.analysis.json_repair import decode_leniently
 
 NOT_A_TRACE = "not a torch.profiler (Kineto) trace"
 _ABSENT = Raw()
 
 Microseconds = Annotated[float, Meta(ge=-1e17, le=1e17)]
+_Bytes = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Arguments(Struct, frozen=True, gc=False):
     correlation: int | None = None
     device: int | str | None = None
-    size_bytes: int | None = field(name="bytes", default=None)
-    change_bytes: int | None = field(name="Bytes", default=None)
-    allocated_bytes: int | None = field(name="Total Allocated", default=None)
-    reserved_bytes: int | None = field(name="Total Reserved", default=None)
+    size_bytes: _Bytes | None = field(name="bytes", default=None)
+    change_bytes: _Bytes | None = field(name="Bytes", default=None)
+    allocated_bytes: _Bytes | None = field(name="Total Allocated", default=None)
+    reserved_bytes: _Bytes | None = field(name="Total Reserved", default=None)
     device_type: int | None = field(name="Device Type", default=None)
     # Left as text, since only a few operators' inputs are ever needed.
     input_dims: Raw = field(name="Input Dims", default=_ABSENT)
@@ -65,19 +66,10 @@ def decode(data: bytes | bytearray) -> Export:
     if not re.match(rb"\s*\{", data):
         raise TraceError(f"{NOT_A_TRACE}: it is not a JSON object")
     try:
-        return _decode_leniently(data)
+        return decode_leniently(data, _DECODER)
     except msgspec.ValidationError as error:
         raise TraceError(f"{NOT_A_TRACE}: {error}") from None
     except RecursionError:
         raise TraceError(f"{NOT_A_TRACE}: it is nested too deeply") from None
     except msgspec.DecodeError as error:
         raise TraceError("the file is cut off" if "truncated" in str(error) else str(error)) from None
-
-
-def _decode_leniently(data: bytes | bytearray) -> Export:
-    try:
-        return _DECODER.decode(data)
-    except msgspec.ValidationError:
-        raise
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return _DECODER.decode(repair(data))

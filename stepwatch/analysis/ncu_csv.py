@@ -11,9 +11,8 @@ from stepwatch.analysis.ncu_labels import metric_of
 from stepwatch.analysis.ncu_launch import DEVICE_NAME, Launch, is_wanted
 from stepwatch.analysis.numerals import Numerals, time_scale, unit_scale
 from stepwatch.analysis.results import Analysis
-from stepwatch.analysis.tables import Table, decoded, key, read_table
+from stepwatch.analysis.tables import LONGEST_TITLE, Table, decoded, key, read_table
 
-_INSTANCES = re.compile(r"\s*(\{\d+\}|\(.*\))$")  # after a value: how many it sums, or a list of them
 _NAME_AND_UNIT = re.compile(r"(.*?)\s*(?:\[(.*)\])?")
 _LAUNCH_ID = re.compile(r"\d[\d.,]*")  # other rows are a program's own output
 _KERNEL_ROWS = ("demangled name", "function name", "kernel name")
@@ -36,7 +35,7 @@ def read(source: Source) -> Analysis:
         layout = _gui_export
     else:
         raise TraceError(_why_no_table(text))
-    values = [value._replace(text=_INSTANCES.sub("", value.text)) for value in layout(table, launches)]
+    values = [value._replace(text=_without_instances(value.text)) for value in layout(table, launches)]
     numerals = Numerals(
         value.text for value in values if not value.metric.startswith(("device__", "nvlink__"))
     )
@@ -50,6 +49,12 @@ def read(source: Source) -> Analysis:
             if (number := numerals.read(cell, line, whole=whole)) is not None and number >= 0:
                 launch.metrics.setdefault(metric, number * unit_scale(unit))
     return analyze_launches("ncu_csv", launches)
+
+
+def _without_instances(cell: str) -> str:
+    """A value may be followed by how many it sums, in braces, or by a list of them."""
+    opening = {"}": "{", ")": "("}.get(cell[-1:])
+    return cell.partition(opening)[0].rstrip() if opening else cell
 
 
 def _why_no_table(text: str) -> str:
@@ -69,7 +74,7 @@ def _details_page(table: Table, launches: list[Launch]) -> Iterator[_Value]:
         elif _LAUNCH_ID.fullmatch(row(number)) and row(label):
             if row(number) not in by_number:
                 launches.append(by_number.setdefault(row(number), Launch(row(kernel))))
-            metric = metric_of(row(label), row(item), row(unit))
+            metric = metric_of(row(label)[:LONGEST_TITLE], row(item)[:LONGEST_TITLE], row(unit))
             yield _Value(by_number[row(number)], metric, row(unit), row(value), row.line)
 
 
@@ -78,12 +83,12 @@ def _raw_page(table: Table, launches: list[Launch]) -> Iterator[_Value]:
     header, units = table.header, None
     for row in table.rows:
         if table.is_header(row):
-            header, units = row.cells, None
+            header, units = [title[:LONGEST_TITLE] for title in row.cells], None
         elif not row(number) and not row(kernel):
             units = units or row
         elif _LAUNCH_ID.fullmatch(row(number)):
             launches.append(launch := Launch(row(kernel)))
-            for column, metric in enumerate(header):
+            for column, metric in enumerate(header[: len(row.cells)]):
                 if "__" in metric:
                     yield _Value(
                         launch, metric.lower(), units(column) if units else "", row(column), row.line
@@ -96,9 +101,14 @@ def _gui_export(table: Table, launches: list[Launch]) -> Iterator[_Value]:
     names = next((rows[title] for title in _KERNEL_ROWS if title in rows), None)
     if names is None:
         raise TraceError("the table has neither a column 'Kernel Name' nor a row 'Function Name'")
-    for column in (column for column in range(first + 1, len(table.header)) if table.header[column]):
-        device = rows["device name"](column) if "device name" in rows else None
-        launches.append(launch := Launch(names(column), device))
-        for row in table.rows:
-            if "__" in row(first) and (title := _NAME_AND_UNIT.fullmatch(row(first))):
-                yield _Value(launch, title[1], title[2] or "", row(column), row.line)
+    by_column = {
+        column: Launch(names(column), rows["device name"](column) if "device name" in rows else None)
+        for column in range(first + 1, len(table.header))
+        if table.header[column]
+    }
+    launches += by_column.values()
+    for row in table.rows:
+        if "__" in row(first) and (title := _NAME_AND_UNIT.fullmatch(row(first)[:LONGEST_TITLE])):
+            for column, cell in enumerate(row.cells):
+                if column in by_column:
+                    yield _Value(by_column[column], title[1], title[2] or "", cell, row.line)

@@ -58,17 +58,17 @@ def _is_header(keys: list[str]) -> bool:
 
 def _tables(whole: Table) -> Iterator[Table]:
     """`nsys stats` prints several reports one after another, with a line of its own between them."""
-    table = whole._replace(rows=[])
+    table, titles, is_known = whole._replace(rows=[]), [key(title) for title in whole.header], True
     for row in whole.rows:
         if any(cell.lower().startswith(("total", "duration")) for cell in row.cells) and len(row.cells) > 2:
             keys = [key(cell) for cell in row.cells]
-            if keys == [key(title) for title in table.header]:
+            if keys == titles:
                 continue
             if any(map(_TIME_TITLE.match, keys)) or "total (mb)" in keys:
                 yield table
-                table = Table(row.cells, [], whole.delimiter)
+                table, titles, is_known = Table(row.cells, [], whole.delimiter), keys, _is_header(keys)
                 continue
-        if sum(map(bool, row.cells)) > 1 and _is_header([key(title) for title in table.header]):
+        if sum(map(bool, row.cells)) > 1 and is_known:
             table.rows.append(row)
     yield table
 

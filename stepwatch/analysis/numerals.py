@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.wording import clipped
@@ -32,20 +33,22 @@ class Numerals:
         """None for a missing value. `whole` says that the tool writes no fractions here."""
         if cell.isascii() and cell.isdigit() and len(cell) < 30:
             return float(cell)
-        if cell.lower() in _MISSING:
-            return None
+        return None if cell.lower() in _MISSING else _value(self._plain(cell, line, whole))
+
+    def _plain(self, cell: str, line: int, whole: bool) -> str:
+        """The number as Python writes it."""
         readings = _readings(cell)
-        values = set(readings.values())
+        values = set(map(_value, readings.values()))
         if not values:
             raise TraceError(f"line {line}: {clipped(cell, 40)!r} is not a number")
         if max(map(abs, values)) > _LARGEST:
             raise TraceError(f"line {line}: {clipped(cell, 40)!r} is too large to be real")
         if len(values) == 1:
-            return values.pop()
+            return readings.popitem()[1]
         if self._mark:
             return readings[self._mark]
         if whole:
-            return max(values, key=abs)
+            return max(readings.values(), key=lambda text: abs(_value(text)))
         raise TraceError(
             f"line {line}: {cell!r} may be {min(values):g} or {max(values):g}, and no other number in the "
             "file settles it; export it again with LC_ALL=C"
@@ -60,15 +63,22 @@ class Numerals:
             )
         return value
 
+    def exact_amount(self, cell: str, line: int) -> Decimal:
+        """For more digits than a float holds."""
+        return Decimal(self._plain(cell, line, False) if self.amount(cell, line) else 0)
 
-def _readings(cell: str) -> dict[str, float]:
-    """By the decimal marks that the cell can be read with."""
+
+def _value(plain: str) -> float:
+    return value if abs(value := float(plain)) >= _SMALLEST else 0.0
+
+
+def _readings(cell: str) -> dict[str, str]:
+    """With no grouping and a decimal point, by the decimal marks that the cell can be read with."""
     text = _SPACERS.sub("", cell).replace("\u2212", "-")
     found = {}
     for mark, group in (".,", ",."):
         if _FORMS[mark].fullmatch(text) and re.match(r"[-+]?[.,]?\d", text):
-            value = float(text.replace(group, "").replace(mark, "."))
-            found[mark] = value if abs(value) >= _SMALLEST else 0.0
+            found[mark] = text.replace(group, "").replace(mark, ".")
     return found
 
 

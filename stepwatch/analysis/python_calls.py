@@ -8,7 +8,7 @@ from stepwatch.analysis.blame import blamed_site
 from stepwatch.analysis.evidence import Frame, Site
 from stepwatch.analysis.timeline import Span, Thread
 
-_CALL = re.compile(r"(.+)\((\d{1,9})\): (.+)")
+_CALL = re.compile(r"(.+)\((\d{1,9})\): (.+)", re.DOTALL)
 _RANGE_KINDS = re.compile(
     r"(?P<checkpoint>(?:.*/)?torch/serialization\.py\(\d+\): save$)"
     r"|(?P<gc>Python GC$|<built-in function collect>$)"

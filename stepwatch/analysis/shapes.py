@@ -24,7 +24,8 @@ _TYPES = {
     "long": (None, 8),
     "long int": (None, 8),
 }
-_SHAPE = msgspec.json.Decoder(tuple[Annotated[int, msgspec.Meta(ge=0, le=2**40)], ...])
+_Side = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
+_SHAPE = msgspec.json.Decoder(Annotated[tuple[_Side, ...], msgspec.Meta(max_length=64)])
 _PARTS = msgspec.json.Decoder(list[msgspec.Raw])
 _TEXTS = msgspec.json.Decoder(list[str])
 

@@ -10,7 +10,8 @@ from stepwatch.analysis.errors import TraceError
 
 _DELIMITERS = ",;\t|"
 _LONGEST_CELL = 16 * 1024**2  # template kernels have names beyond the module's default
-_LOG_LINE = re.compile(r"==[A-Z]+==")
+LONGEST_TITLE = 500  # the rest is dropped, since patterns for titles take quadratic time
+_NO_ROW = re.compile(r"==[A-Z]+==|```")  # a tool's log, or the fence around a table that was pasted
 
 
 class Record(NamedTuple):
@@ -42,7 +43,7 @@ class Table(NamedTuple):
 
 
 def key(title: str) -> str:
-    return re.sub(r"[\s_]+", " ", title.lstrip("\ufeff").lower())
+    return re.sub(r"[\s_]+", " ", title[:LONGEST_TITLE].lstrip("\ufeff").lower())
 
 
 def decoded(data: bytes | bytearray) -> str:
@@ -50,7 +51,7 @@ def decoded(data: bytes | bytearray) -> str:
         text = data.decode()
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
-    return text.replace("\0", "").replace("\u00a0", " ")
+    return text.replace("\0", "").replace("\u00a0", " ").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_table(text: str, clue: str, is_header: Callable[[list[str]], bool]) -> Table | None:
@@ -66,11 +67,15 @@ def read_table(text: str, clue: str, is_header: Callable[[list[str]], bool]) -> 
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # a cell too long for any header
+        return []
+    return [cell.strip()[:LONGEST_TITLE] for cell in cells]
 
 
 def _records(lines: list[str], first: int, delimiter: str) -> Iterator[Record]:
-    kept = ("\n" if _LOG_LINE.match(line) else line for line in lines[first:])
+    kept = ("\n" if _NO_ROW.match(line) else line for line in lines[first:])
     reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:

@@ -15,9 +15,11 @@ from tests.analysis.test_recordings import RECORDINGS
 from tests.support.tools import ROOT
 
 
-def stepwatch(*arguments, stderr=subprocess.PIPE):
+def stepwatch(*arguments, stderr=subprocess.PIPE, stdin_text=None):
     command = [sys.executable, "-m", "stepwatch", *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=stderr, text=True, check=False)
+    return subprocess.run(
+        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=stderr, input=stdin_text, text=True
+    )
 
 
 @pytest.fixture
@@ -104,3 +106,11 @@ def test_fail_above(healthy, slow):
 def test_fail_above_does_not_pass_what_it_cannot_compare(healthy):
     no_steps = RECORDINGS / "healthy.kernels.pt.trace.json.gz"
     assert stepwatch("compare", healthy, no_steps, "--fail-above", 10).returncode == 2
+
+
+def test_a_report_reads_its_trace_once_so_a_pipe_has_a_timeline(healthy, slow, tmp_path):
+    report = tmp_path / "report.html"
+    result = stepwatch("analyze", healthy, "/dev/stdin", "--html", report, stdin_text=slow.read_text())
+    assert result.returncode == 0, result.stderr
+    picture = json.loads(report.read_text().partition('"application/json">')[2].partition("</script>")[0])
+    assert "input" in picture["lanes"][0]["tones"]
