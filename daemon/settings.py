@@ -22,6 +22,7 @@ _OTHER_VARIABLES = (
 )
 # Kubernetes sets these in every pod of a namespace that has a Service named stepwatch.
 _SERVICE_VARIABLE = re.compile(r".*_(SERVICE_(HOST|PORT\w*)|PORT_\d+_\w+)=.*|.*_PORT=(tcp|udp)://.*")
+_LONGEST_VARIABLE = 500  # that pattern takes quadratic time
 
 
 def _setting(parse: Callable[[object], T], default: str, text: str, *, restart: bool = False) -> T:
@@ -161,7 +162,9 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[object,
             continue
         if name in FIELDS:
             found[name] = value, variable
-        elif not _SERVICE_VARIABLE.fullmatch(f"{variable}={value}"):
+        elif len(variable) > _LONGEST_VARIABLE or not _SERVICE_VARIABLE.fullmatch(
+            f"{variable}={value[:100]}"
+        ):
             closest = nearest(name, [*FIELDS, *_OTHER_VARIABLES]).upper()
             raise SettingsError(f"unknown variable {variable}; the nearest is {PREFIX}{closest}")
     return found

@@ -37,9 +37,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         line = data.count(b"\n", 0, error.start) + 1
         raise SettingsError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
     try:
-        return tomllib.loads(text)
+        return _parse(text)
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"{path}: not valid TOML: {error}{_quote_line(text, str(error))}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        # Text that was copied from a web page has no-break spaces, which look like any other.
+        return tomllib.loads(text.replace("\u00a0", " "))
 
 
 def _quote_line(text: str, error: str) -> str:

@@ -90,9 +90,11 @@ def boolean(value: object) -> bool:
 
 def choice(*words: str) -> Callable[[object], str]:
     def parse(value: object) -> str:
-        if (text := _text(value)) not in words:
+        text = _text(value)
+        alike = [text] if text in words else [word for word in words if word.lower() == text.lower()]
+        if len(alike) != 1:
             raise ValueError(f"it must be {' or '.join(words)}")
-        return text
+        return alike[0]
 
     return parse
 
