@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+FUZZ_SECONDS ?= 60
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-gpu docs
+.PHONY: demo test lint test-gpu fuzz docs
 
 demo: $(VENV)/.runnable
 	$(BIN)/stepwatch demo
@@ -20,6 +21,9 @@ lint: $(VENV)/.installed
 test-gpu:
 	sh scripts/test-gpu.sh $(PYTHON) $(ARGS)
 
+fuzz: $(VENV)/.fuzzable
+	$(BIN)/python -m fuzz --seconds $(FUZZ_SECONDS) $(ARGS)
+
 docs: $(VENV)/.installed
 	$(BIN)/python -m stepwatch.exporters.reference > docs/metrics.md
 	$(BIN)/stepwatch generate --out dashboards/generated
@@ -32,4 +36,8 @@ $(VENV)/.runnable: pyproject.toml
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[demo,dev]'
+	touch $@
+
+$(VENV)/.fuzzable: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
 	touch $@

@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of the readers and the wire format. `make fuzz` runs it."""

@@ -1,0 +1,12 @@
+"""Each module has a table `TARGETS`."""
+
+from importlib import import_module
+
+from fuzz.target import Target
+
+_MODULES = ("traces", "configuration", "node", "web", "daemon_side", "agent_side")
+
+
+def load_all() -> dict[str, Target]:
+    tables = (import_module(f"{__name__}.{module}").TARGETS for module in _MODULES)
+    return {name: target for table in tables for name, target in table.items()}

@@ -1,0 +1,176 @@
+"""What the daemon takes from an agent, through its trainer to the scrape, the JSON and the pages."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+
+import msgspec
+
+from fuzz import checks, trace_seeds
+from fuzz.mutations import mutate_json, to_json
+from fuzz.target import Target, written
+from fuzz.targets.traces import analysed
+from stepwatch.agent import wire
+from stepwatch.analysis.embed import embed_record
+from stepwatch.analysis.errors import TraceError
+from stepwatch.analysis.evidence import WindowRecord
+from stepwatch.analysis.results import Analysis
+from stepwatch.cli.status import print_status
+from stepwatch.daemon import messages, settings
+from stepwatch.daemon.tenants import Peer, Tenant
+from stepwatch.daemon.workloads import Refused, Workloads
+from stepwatch.exporters.exposition import render
+from stepwatch.exporters.pages import site
+from stepwatch.exporters.status import status_document
+from stepwatch.model import Health, Snapshot, WindowSummary
+from tests.dashboards.snapshots import gpu
+from tests.support import agents
+
+SETTINGS = settings.load({"verdict_span": "4s", "stall_after": "3s", "top_kernels": 3}, {})
+DEVICE = gpu()
+REPORT_SECONDS = 2.0
+
+
+class _Sent(msgspec.Struct):
+    record: WindowRecord
+    trace: msgspec.Raw
+
+
+class _Connection:
+    """One agent, on a clock that moves with its messages. Each window of its gets the same analysis."""
+
+    def __init__(self, hello: messages.Hello, analysis: Analysis, picture: bytes | None) -> None:
+        self._now, self._analysis, self._picture = 0.0, analysis, picture
+        self._workloads = Workloads(pids_match_drivers=False)
+        self._trainer = self._workloads.admit(hello, Peer(Tenant(0), None), _check_order, 0.0, SETTINGS)
+
+    def take(self, message: messages.Message | None) -> None:
+        self._now += REPORT_SECONDS
+        if isinstance(message, messages.Report):
+            self._trainer.reported(message, self._now, SETTINGS)
+        elif isinstance(message, messages.WindowClosed):
+            self._trainer.window_closed(message, self._now)
+            kept = {
+                name: getattr(message, name) for name in ("first_step", "reason", "outcome", "cost_seconds")
+            }
+            summary = WindowSummary(id=1, closed_at=1e9, detail=messages.clean(message.detail), **kept)
+            self._trainer.window_judged(summary, self._analysis)
+        self._workloads.advance([DEVICE], self._now, SETTINGS)
+        self._trainer.steer(self._now, SETTINGS)
+        workload = self._trainer.snapshot(self._now)
+        checks.check_numbers(msgspec.structs.replace(workload, latest_analysis=None))
+        checks.check_ledger(workload.verdict.ledger)
+
+    def check_outputs(self, data: bytes) -> None:
+        workload = self._trainer.snapshot(self._now)
+        health = Health(version="0", started_at=0.0, overhead_budget=0.001)
+        snapshot = Snapshot(
+            taken_at=0, health=health, devices=(DEVICE,), workloads=(workload,), top_kernels=3
+        )
+        checks.check_exposition(render(snapshot))
+        status = json.loads(msgspec.json.encode(status_document(snapshot, with_processes=True)))
+        checks.check_printed(lambda: print_status(status), data)
+        names = workload.owner, workload.name
+        windows = [site.Window(*names, 0, summary, self._analysis, True) for summary in workload.windows[-1:]]
+        checks.check_page(site.overview(snapshot, []), data)
+        checks.check_page(site.workload(*names, [workload], windows, has_older=False), data)
+        for window in windows:
+            checks.check_page(site.window(window, self._picture), data)
+
+
+def _check_order(message: wire.Message) -> None:
+    checks.check_numbers(message)
+    wire.encode(message)
+
+
+def _decoded(data: bytes) -> Iterator[messages.Message | None]:
+    """Of a JSON list of messages, or of one alone. A bad one ends the connection."""
+    try:
+        bodies = [bytes(body) for body in msgspec.json.decode(data, type=list[msgspec.Raw])]
+    except (ValueError, msgspec.MsgspecError, RecursionError):
+        bodies = [data]
+    for body in bodies:
+        try:
+            yield messages.decode(body)
+        except ValueError:
+            return
+
+
+def _converse(conversation: bytes, found: tuple[Analysis, bytes | None], source: bytes) -> None:
+    incoming = _decoded(conversation)
+    if not isinstance(hello := next(incoming, None), messages.Hello):
+        return
+    try:
+        connection = _Connection(hello, *found)
+        for message in incoming:
+            connection.take(message)
+    except Refused:
+        return
+    connection.check_outputs(source)
+
+
+def _analysed_window(data: bytes) -> tuple[Analysis, bytes | None] | None:
+    try:
+        sent = msgspec.json.decode(data, type=_Sent)
+    except (ValueError, msgspec.MsgspecError, RecursionError):
+        return None
+    try:
+        return analysed(written("window.json", embed_record(bytes(sent.trace), sent.record)))
+    except TraceError as error:
+        checks.check_message(error)
+        return None
+
+
+@cache
+def _usual_window() -> tuple[Analysis, bytes | None]:
+    return _analysed_window(next(trace_seeds.sent_windows()))
+
+
+def check_messages(data: bytes) -> None:
+    _converse(data, _usual_window(), data)
+
+
+def check_window(data: bytes) -> None:
+    if found := _analysed_window(data):
+        _converse(_conversation(None if found[0].device_name == "CPU" else DEVICE.uuid), found, data)
+
+
+@cache
+def _conversation(device: str | None, steps: tuple[int, ...] = (20, 40, 60, 80)) -> bytes:
+    more = {
+        "baseline": 1,
+        "between_steps_seconds": 0.5,
+        "always_on_seconds": 0.001,
+        "window_seconds": 0.01,
+        "sections": {"forward": [0.5, 20], "loss": [0.1, 20]},
+        "stack": [{"file": "/srv/train.py", "line": 7, "function": "main"}],
+        "facts": {"device": "cuda" if device else "cpu", "loader_workers": 0, "batch_size": 8, "tf32": False}
+        | {"device_name": "H100", "torch_version": "2.13", "world_size": 2, "peer_group": "0a"},
+        **dict.fromkeys(("idle", "handover", "window_open"), False),
+    }
+    costs = dict.fromkeys(("pace_seconds", "start_seconds", "stop_seconds", "slowdown_seconds"), 0.01)
+    window = {
+        "type": "window",
+        "reason": "first",
+        "first_step": 40,
+        "outcome": "ok",
+        "detail": "",
+        "units": 3,
+    }
+    reports = [agents.report(count, device, **more) for count in steps]
+    hello = agents.hello("train", rank=1, world_size=2, pid=7, run="0a")
+    return to_json([hello, *reports[:2], window | costs, *reports[2:]])
+
+
+def conversations() -> Iterator[bytes]:
+    yield _conversation(DEVICE.uuid)
+    yield _conversation(None)
+    yield _conversation(DEVICE.uuid, (20, *[40] * 8))  # which stalls
+    yield _conversation(DEVICE.uuid, tuple(range(40, 640, 40)))
+    yield to_json([{"type": "profile", "workload": "train", "rank": 0, "steps": 3, "timeout": 1.5}])
+
+
+TARGETS = {
+    "wire_to_daemon": Target(check_messages, conversations, mutate_json),
+    "window": Target(check_window, trace_seeds.sent_windows, mutate_json),
+}
