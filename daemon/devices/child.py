@@ -1,56 +1,17 @@
-"""The program that holds a driver: `python -m stepwatch.daemon.devices.child SOURCE INTERVAL`.
+"""The program that holds a driver: `python -m stepwatch.daemon.devices.child SOURCE INTERVAL`."""
 
-Standard input is a socket to the daemon. Each byte on it is a request; answers are lines of JSON.
-"""
-
-import importlib
-import os
-import select
 import sys
-import threading
 
-import msgspec
-
-from stepwatch.daemon.devices.backend import BACKENDS, READ, Backend, DriverError, Failure, Message, Ready
-from stepwatch.daemon.lean_imports import import_without
-
-_DAEMON = 0
-
-
-def _send(message: Message) -> None:
-    data = msgspec.json.encode(message) + b"\n"
-    while data:
-        data = data[os.write(_DAEMON, data) :]
-
-
-def _exit_with_daemon() -> None:
-    # On its own thread, since the main one may be stuck in the driver and never see the end of its input.
-    hangup = select.poll()
-    hangup.register(_DAEMON, select.POLLHUP)
-    hangup.poll()
-    os._exit(0)
-
-
-def _serve(backend: Backend) -> None:
-    _send(Ready())
-    while os.read(_DAEMON, 1) == READ:
-        # Faults leave first: the reading after one is the likeliest to hang.
-        for fault in backend.faults():
-            _send(fault)
-        _send(backend.sample())
-    backend.close()
+from stepwatch.daemon.lean_imports import import_without, import_without_optional
 
 
 def main(source: str, interval: str) -> None:
+    import_without_optional("msgspec", "typing_extensions")  # only for decoding, and it brings in inspect
     if source == "nvml":
-        import_without("pynvml", "ctypes.util")  # which it never calls, and which brings in subprocess
-    threading.Thread(target=_exit_with_daemon, daemon=True).start()
-    try:
-        _serve(importlib.import_module(BACKENDS[source]).connect(float(interval)))
-    except DriverError as error:
-        _send(error.failure)
-    except Exception as error:
-        _send(Failure("internal_error", f"Report this as a bug in Stepwatch: {error!r}"))
+        import_without("pynvml", "ctypes.util")  # never called, and it brings in subprocess
+    from stepwatch.daemon.devices.child_loop import hold_driver
+
+    hold_driver(source, float(interval))
 
 
 if __name__ == "__main__":
