@@ -5,6 +5,13 @@ import gc
 import sys
 
 _M_ARENA_MAX = -8
+_LIBC = ctypes.CDLL(None)
+_IS_GLIBC = hasattr(_LIBC, "malloc_trim")
+
+
+def trim_heap() -> None:
+    if _IS_GLIBC:
+        _LIBC.malloc_trim(0)
 
 
 class OwnMemory:
@@ -12,10 +19,8 @@ class OwnMemory:
 
     def __init__(self) -> None:
         self._most_workloads = 0
-        self._libc = ctypes.CDLL(None)
-        self._is_glibc = hasattr(self._libc, "malloc_trim")
-        if self._is_glibc:  # which cannot trim the end of a thread's own heap
-            self._libc.mallopt(_M_ARENA_MAX, 1)
+        if _IS_GLIBC:  # which cannot trim the end of a thread's own heap
+            _LIBC.mallopt(_M_ARENA_MAX, 1)
 
     def note(self, workloads: int) -> None:
         self._most_workloads = max(self._most_workloads, workloads)
@@ -27,6 +32,5 @@ class OwnMemory:
         # The cache of attribute names keeps stray strings alive, and each one pins a whole arena.
         (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
-        if self._is_glibc:
-            self._libc.malloc_trim(0)
+        trim_heap()
         self._most_workloads = workloads

@@ -13,11 +13,14 @@ _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _LOADED, _WRITABLE = 1, 2
 
 
-def release_blank_pages(library: str) -> None:
-    """Of the static arrays of the loaded library whose file name starts so. Does nothing outside Linux."""
+def release_blank_pages(library: str, *, bystanders: str) -> None:
+    """Of the static arrays of the loaded library whose file name starts so. Does nothing outside Linux.
+
+    A thread of that library could write to a page between the look at it and its release. So nothing is
+    released unless every thread is Python's, or has a name that starts with `bystanders`.
+    """
     with contextlib.suppress(OSError):
-        # A thread of the driver's could write to a page between the look at it and its release.
-        if len(os.listdir("/proc/self/task")) != threading.active_count():
+        if not all(name.startswith(bystanders) for name in _foreign_threads()):
             return
         size, madvise = os.sysconf("SC_PAGE_SIZE"), ctypes.CDLL(None).madvise
         blank = bytes(size)
@@ -27,6 +30,13 @@ def release_blank_pages(library: str) -> None:
                 if is_blank:
                     pages = list(run)
                     madvise(ctypes.c_void_p(pages[0]), ctypes.c_size_t(size * len(pages)), _MADV_DONTNEED)
+
+
+def _foreign_threads() -> Iterator[str]:
+    ours = {str(thread.native_id) for thread in threading.enumerate()}
+    for thread in set(os.listdir("/proc/self/task")) - ours:
+        with open(f"/proc/self/task/{thread}/comm", errors="replace") as name:
+            yield name.read()
 
 
 def _static_arrays(library: str) -> Iterator[tuple[int, int]]:

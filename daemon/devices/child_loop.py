@@ -11,6 +11,7 @@ import threading
 import msgspec
 
 from stepwatch.daemon.devices.backend import BACKENDS, READ, Backend, DriverError, Failure, Message, Ready
+from stepwatch.daemon.own_memory import trim_heap
 
 _DAEMON = 0
 
@@ -30,6 +31,7 @@ def _exit_with_daemon() -> None:
 
 
 def _serve(backend: Backend) -> None:
+    trim_heap()  # compiling a binding that was installed without bytecode leaves 10 MiB behind
     _send(Ready())
     while os.read(_DAEMON, 1) == READ:
         # Faults leave first: the reading after one is the likeliest to hang.

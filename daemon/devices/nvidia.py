@@ -24,8 +24,9 @@ _LOOK_AT_THE_NODE = "Look at `nvidia-smi` and `dmesg`; a device reset or a reboo
 def connect(interval: float) -> Backend:
     nvml.start()
     backend = NvidiaBackend(interval)
-    release_blank_pages("libnvidia-ml.so")
     time.sleep(GPM_SPACING_SECONDS)  # so that the first reading already has means
+    # NVML clears 13 MiB of tables and uses little of them. The one thread that it brings is libcuda's.
+    release_blank_pages("libnvidia-ml.so", bystanders="cuda")
     return backend
 
 

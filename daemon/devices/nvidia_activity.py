@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from stepwatch.daemon.devices import nvml
-from stepwatch.daemon.devices.polling import NoData, Polled, ReadError, Tally, Unsupported
+from stepwatch.daemon.devices.polling import NoData, Polled, ReadError, Tally, Unsupported, samples_in
 
 GPM_SPACING_SECONDS = 0.11  # the counters refresh every 100 ms
 
@@ -22,6 +22,10 @@ _LINKS = {
     "nvlink_rx_bytes_per_second": "NVLINK_TOTAL_RX_PER_SEC",
     "nvlink_tx_bytes_per_second": "NVLINK_TOTAL_TX_PER_SEC",
 }
+# Working out all the means takes the driver 2 ms. Traffic, which comes after these, is worked out less often.
+_EVERY_TIME = list(_RATIOS)[:-1]
+_TRAFFIC_SECONDS = 5
+_CLEAR_CHANGE = 0.05  # of any other mean, which brings the traffic up to date at once
 _MIB = 1 << 20
 _FASTEST_LINK_MIB_PER_SECOND = 10 * _MIB
 _CLEARLY_BUSY = 0.5
@@ -32,7 +36,7 @@ Means = dict[str, float | None]
 class _Gpm:
     """Means from the performance counters of Hopper and later cards."""
 
-    def __init__(self, card: nvml.Handle, instance_id: int | None, tally: Tally) -> None:
+    def __init__(self, card: nvml.Handle, instance_id: int | None, interval: float, tally: Tally) -> None:
         self.metrics = _RATIOS | _LINKS if instance_id is None else _RATIOS  # links belong to the card
         self.unsupported: set[str] = set()
         self._card = card
@@ -41,6 +45,9 @@ class _Gpm:
         self._counters: nvml.GpmCounters | None = None
         self._snapshot_at: float | None = None
         self._means: Means = {}
+        self._traffic_apart = samples_in(_TRAFFIC_SECONDS, interval)
+        self._whole: Means = {}  # the latest reading with traffic
+        self._skips = 0
 
     def read(self) -> Means:
         if self._counters is None:
@@ -53,15 +60,36 @@ class _Gpm:
         self._means, self._snapshot_at = {}, None  # after a failure, start again from a new baseline
         self._counters.snapshot()
         self._snapshot_at = time.monotonic()
-        if before is not None:
-            results = zip(self.metrics, self._counters.means(), strict=True)
-            self._means = {field: self._checked(field, result) for field, result in results}
+        if before is None:
+            self._skips = 0
+        else:
+            self._means = self._work_out(self._counters)
         return self._means
 
     def close(self) -> None:
         if self._counters:
             with contextlib.suppress(ReadError):
                 self._counters.free()
+
+    def _work_out(self, counters: nvml.GpmCounters) -> Means:
+        skips, self._skips = self._skips, 0
+        if skips:
+            results = dict(zip(_EVERY_TIME, counters.means(len(_EVERY_TIME)), strict=True))
+            if not any(self._has_changed(field, result) for field, result in results.items()):
+                self._skips = skips - 1
+                return self._whole | {
+                    field: self._checked(field, result) for field, result in results.items()
+                }
+        results = dict(zip(self.metrics, counters.means(len(self.metrics)), strict=True))
+        self._whole = {field: self._checked(field, result) for field, result in results.items()}
+        self._skips = self._traffic_apart - 1
+        return self._whole
+
+    def _has_changed(self, field: str, percent: float | ReadError) -> bool:
+        before = self._whole[field]
+        if isinstance(percent, ReadError) or before is None:
+            return isinstance(percent, ReadError) != (before is None)
+        return abs(percent / 100 - before) > _CLEAR_CHANGE
 
     def _checked(self, field: str, result: float | ReadError) -> float | None:
         if isinstance(result, Unsupported):
@@ -99,7 +127,7 @@ class Activity:
         self._card = card
         self._is_instance = instance_id is not None
         self._tally = tally
-        self._gpm = _Gpm(card, instance_id, tally)
+        self._gpm = _Gpm(card, instance_id, interval, tally)
         self._gpm_means = Polled(self._gpm.read, 1, interval, tally)
         self._buffer_mean = Polled(_SampleBuffer(card, interval, tally).read, 1, interval, tally)
         self._single_reading = Polled(self._read_once, 1, interval, tally)

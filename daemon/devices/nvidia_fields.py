@@ -83,7 +83,7 @@ CARD_PROBES = (
     Probe(("throttle_reasons",), 1, _throttle_reasons),
     _gauge("temperature_celsius", 5, nvml.temperature, 1.0, 0, 150),
     _gauge("memory_temperature_celsius", 5, nvml.memory_temperature, 1.0, 0, 150),
-    _gauge("energy_joules", 5, nvml.energy_millijoules, 1e-3, 0, 1e12),
+    _gauge("energy_joules", 15, nvml.energy_millijoules, 1e-3, 0, 1e12),
     _gauge("memory_clock_hertz", 10, nvml.memory_clock_megahertz, 1e6, 0, 5e10),
     _gauge("power_limit_watts", 10, nvml.power_limit_milliwatts, 1e-3, 1, 10_000),
     _ecc("ecc_corrected_errors", corrected=True),

@@ -13,7 +13,7 @@ class Processes:
         self._device = device
         self._tally = tally
         self._memory = Polled(self._read_memory, 2, interval, tally)
-        self._utilization = Polled(self._read_utilization, 5, interval, tally)
+        self._utilization = Polled(self._read_utilization, 10, interval, tally)
         self._memory_hidden = False
         self._pids: list[int] = []
         self._device_idle = False

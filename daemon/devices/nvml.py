@@ -287,7 +287,6 @@ class GpmCounters:
         self._older, self._newer = _call("nvmlGpmSampleAlloc"), _call("nvmlGpmSampleAlloc")
         self._query = pynvml.c_nvmlGpmMetricsGet_t()
         self._query.version = pynvml.NVML_GPM_METRICS_GET_VERSION
-        self._query.numMetrics = len(metrics)
         self._slots = self._query.metrics[: len(metrics)]
         for slot, metric in zip(self._slots, metrics, strict=True):
             slot.metricId = getattr(pynvml, f"NVML_GPM_METRIC_{metric}")
@@ -299,11 +298,12 @@ class GpmCounters:
             _call("nvmlGpmMigSampleGet", self._device, self._instance_id, self._older)
         self._older, self._newer = self._newer, self._older
 
-    def means(self) -> list[float | ReadError]:
-        """Each metric between the two snapshots, or why there is none."""
+    def means(self, count: int) -> list[float | ReadError]:
+        """Each of the first `count` metrics between the two snapshots, or why there is none."""
+        self._query.numMetrics = count
         self._query.sample1, self._query.sample2 = self._older, self._newer
         _call("nvmlGpmMetricsGet", self._query)
-        return [_error(code) if (code := slot.nvmlReturn) else slot.value for slot in self._slots]
+        return [_error(code) if (code := slot.nvmlReturn) else slot.value for slot in self._slots[:count]]
 
     def free(self) -> None:
         _call("nvmlGpmSampleFree", self._older)

@@ -52,6 +52,11 @@ class Node:
 
         wait_for(reached, lambda: f"a change of {self.sweep}")
 
+    def until_next_snapshot(self):
+        """Sweeps that follow each other closely share one snapshot of the GPM counters."""
+        taken = self.double.calls().count("nvmlGpmSampleGet")
+        wait_for(lambda: self.sample() and self.double.calls().count("nvmlGpmSampleGet") > taken)
+
     @property
     def source(self):
         (source,) = self.sweep.sources

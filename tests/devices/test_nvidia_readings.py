@@ -118,7 +118,8 @@ def test_costly_calls_are_rare_and_slow_fields_still_follow(node):
 
     calls = Counter(node.double.calls())
     assert calls["nvmlDeviceGetPowerUsage"] == 60
-    assert calls["nvmlDeviceGetTotalEnergyConsumption"] == 12
+    assert calls["nvmlDeviceGetTotalEnergyConsumption"] == 4
+    assert calls["nvmlDeviceGetProcessUtilization"] == 2 * 6  # pynvml first asks for the size
     assert calls["nvmlDeviceGetRemappedRows"] == 2
     assert calls["nvmlDeviceGetMaxClockInfo"] == 1
     assert calls["nvmlDeviceGetSamples"] == 0
@@ -126,6 +127,19 @@ def test_costly_calls_are_rare_and_slow_fields_still_follow(node):
     assert node.source.errors == 0
     node.double.set(0, row_remap_failed=True)
     node.until(lambda: node.device().row_remap_failed)
+
+
+def test_traffic_is_worked_out_less_often_unless_the_activity_changes(node):
+    node = node(h100(), interval=1.0)
+    node.sample()
+    node.double.set(0, sm_active=0.79, dram_active=0.6)
+    node.until_next_snapshot()
+    assert (node.device().sm_active, node.device().dram_active) == (0.79, 0.3)
+    node.double.set(0, sm_active=0.5)
+    node.until_next_snapshot()
+    assert (node.device().sm_active, node.device().dram_active) == (0.5, 0.6)
+    node.double.set(0, pcie_rx_bytes_per_second=0)
+    node.until(lambda: node.device().pcie_rx_bytes_per_second == 0)
 
 
 def test_at_a_long_interval_every_field_is_read_each_time(node):
