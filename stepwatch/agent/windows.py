@@ -63,7 +63,7 @@ class Windows:
         self._last_opening: tuple[int, int] | None = None
         self._pace_seconds = 0.0
         self._count = 0
-        self._growth_bytes = 0
+        self._filled_bytes = self._growth_bytes = 0
 
     @property
     def request(self) -> Request | None:
@@ -291,8 +291,7 @@ class Windows:
         self.cost_ns += slowdown_ns
         self._timers.restart_baseline()
         self._count += 1
-        if self._count > WINDOWS_TO_FILL_POOLS:
-            self._growth_bytes = max(0, self._growth_bytes + resident_bytes() - window.resident_bytes)
+        self._note_growth(window)
         return trace, {
             "units": units,
             "pace_seconds": self._pace_seconds,
@@ -301,6 +300,15 @@ class Windows:
             "stop_seconds": stop_ns / 1e9,
             "slowdown_seconds": slowdown_ns / 1e9,
         }
+
+    def _note_growth(self, window: Window) -> None:
+        resident = resident_bytes()
+        if self._count <= WINDOWS_TO_FILL_POOLS:
+            self._filled_bytes = resident
+        else:
+            # What the allocator gives back between windows was no leak.
+            inside_windows = self._growth_bytes + resident - window.resident_bytes
+            self._growth_bytes = max(0, min(inside_windows, resident - self._filled_bytes))
 
     def _pause(self, nanoseconds: int) -> None:
         self.cost_ns += nanoseconds

@@ -310,3 +310,27 @@ def test_a_fatal_signal_inside_a_window_is_left_alone(node):
 )
 def test_where_detaching_is_unsafe_there_are_no_windows(cuda, graphs, environment, obstacle):
     assert cuda_obstacle(cuda, graphs, environment) == obstacle
+
+
+def test_only_memory_that_stays_counts_as_growth(node):
+    passes(
+        node,
+        """
+        import mmap
+        from stepwatch.agent import windows as module
+        module.WINDOWS_TO_FILL_POOLS, module.MEMORY_GROWTH_LIMIT_BYTES = 2, 100 << 20
+
+        def take_memory_in_a_window():
+            open_window()
+            taken = mmap.mmap(-1, 40 << 20)
+            taken.write(bytes(len(taken)))
+            result()
+            return taken
+
+        for _ in range(8):
+            take_memory_in_a_window().close()
+        assert windows.obstacle() is None
+        kept = [take_memory_in_a_window() for _ in range(4)]
+        assert windows.obstacle() == "memory_growth"
+        """,
+    )
