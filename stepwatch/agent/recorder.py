@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gc
 import time
+import weakref
 from threading import get_ident
 from typing import Any
 
 from stepwatch.agent.job import batch_size_of, count_samples
+from stepwatch.agent.routine import nothing
 from stepwatch.agent.step_recorder import Began, StepRecorder
 from stepwatch.agent.wrapping import FAILED, guarded, guarded_in_routine
 
@@ -64,7 +66,7 @@ class Recorder(StepRecorder):
         if batch is FAILED or not self.job.knows_loader(loader):
             self.job.note_loader(loader, iterator)
         batch_size = self.routine.batch_size = batch_size_of(iterator)
-        self.routine.iterator = id(iterator) if began[0] else 0
+        self.routine.iterator = weakref.ref(iterator) if began[0] else nothing
         samples = 0 if batch is FAILED else count_samples(batch, batch_size, self.torch.Tensor)
         self.timers.fetched((loader, self.torch.is_grad_enabled()), waited, samples, now)
         self._progress += 1

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
+from collections.abc import Callable
 
 _STEPS_A_TIMING = 16
 
@@ -16,12 +17,17 @@ _STEPS_A_TIMING = 16
 Done = tuple[int, int, int, int, int, int]
 
 
+# Called like a dead weak reference, and no Python function that torch.compile could meet.
+nothing: Callable[[], object] = type(None)
+
+
 class Routine:
     def __init__(self) -> None:
         self.on = False  # any thread may clear this
         self.in_fetch = self.in_backward = self.in_optimizer = False
-        # Ids, since a reference would keep a loader's workers, or an optimiser's tensors, alive.
-        self.iterator = self.optimizer = 0
+        # Weak references, which keep no loader's workers and no optimiser's tensors alive.
+        self.iterator: Callable[[], object] = nothing
+        self.optimizer: Callable[[], object] = nothing
         self.batch_size: int | None = None
         self.claimed_ns = 0
 

@@ -32,7 +32,7 @@ def around_fetch(original: Any, recorder: Recorder) -> Any:
     @functools.wraps(original)
     def wrapper(iterator: Any) -> Any:
         began: Any = _IN_ROUTINE
-        if not is_traced() and routine.on and id(iterator) == routine.iterator and not routine.in_fetch:
+        if not is_traced() and routine.on and iterator is routine.iterator() and not routine.in_fetch:
             started = now_ns()
             routine.in_fetch = True
         elif is_compiling():
@@ -116,7 +116,7 @@ def around_optimizer(original: Any, recorder: Recorder) -> Any:
             raise
         if began is None:
             return result
-        if routine.on and routine.stepped_at != routine.backwards and id(args[-1]) == routine.optimizer:
+        if routine.on and routine.stepped_at != routine.backwards and args[-1] is routine.optimizer():
             routine.in_optimizer = False
             steps = routine.steps = routine.steps + 1
             backwards = routine.stepped_at = routine.backwards

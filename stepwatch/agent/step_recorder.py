@@ -9,7 +9,7 @@ from typing import Any
 
 from stepwatch.agent.counting import HiddenStepProbe, StepCounter
 from stepwatch.agent.presence import Presence
-from stepwatch.agent.routine import Done
+from stepwatch.agent.routine import Done, nothing
 from stepwatch.agent.wrapping import FAILED, guarded
 
 # After a routine that lasted no step, as in a loop with two loaders.
@@ -134,9 +134,9 @@ class StepRecorder(Presence):
     def _begin_routine(self, optimizer: Any) -> None:
         routine = self.routine
         self._routine_began = routine.done
-        routine.optimizer, routine.claimed_ns = id(optimizer), self.timers.claimed_ns
+        routine.optimizer, routine.claimed_ns = weakref.ref(optimizer), self.timers.claimed_ns
         if not self.timers.was_fed:
-            routine.iterator = 0
+            routine.iterator = nothing
         # On before the checks, since another thread may change their answers and turn it off.
         routine.on = True
         if self._wants_readings or self.inert or not (steps := self.windows.undisturbed_steps()):
