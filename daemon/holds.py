@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 log = logging.getLogger("stepwatch")
 
@@ -22,7 +23,7 @@ Key = tuple[str, int, str]
 class _Hold(Struct, frozen=True):
     workload: Key
     reason: str
-    since: float
+    seconds_left: float  # not a date, which a jump of the clock would pass
     process: str | None = None  # the one taken for dead
 
 
@@ -35,17 +36,22 @@ class Holds:
     def __init__(self, state_dir: Path | None = None) -> None:
         self._path = state_dir and state_dir / "holds.json"
         self._holds = {hold.workload: hold for hold in _read(self._path)} if self._path else {}
+        self._started = time.monotonic()  # `seconds_left` counts from here
         self.unsaved = False
+
+    @property
+    def _age(self) -> float:
+        return time.monotonic() - self._started
 
     def reason(self, workload: Key) -> str | None:
         hold = self._holds.get(workload)
-        return hold.reason if hold and time.time() - hold.since < HOLD_SECONDS else None
+        return hold.reason if hold and self._age < hold.seconds_left else None
 
     def place(self, workload: Key, reason: str, process: str | None = None) -> None:
         if self.reason(workload) is not None:
             return
         self._holds.pop(workload, None)
-        self._holds[workload] = _Hold(workload, reason, time.time(), process)
+        self._holds[workload] = _Hold(workload, reason, self._age + HOLD_SECONDS, process)
         own = [key for key in self._holds if key[:2] == workload[:2]]
         if len(own) > MOST_FOR_A_USER:
             del self._holds[own[0]]
@@ -63,10 +69,13 @@ class Holds:
 
     def save(self) -> None:
         """May run on another thread."""
-        if self._path is None or not self.unsaved:
+        if self._path is None or not (self.unsaved or self._holds):
             return
         self.unsaved = False
-        holds = [hold for key, hold in self._holds.copy().items() if self.reason(key)]
+        aged = (
+            replace(hold, seconds_left=hold.seconds_left - self._age) for hold in list(self._holds.values())
+        )
+        holds = [hold for hold in aged if hold.seconds_left > 0]
         partial = self._path.with_suffix(".partial")
         try:
             with partial.open("wb") as file:

@@ -78,13 +78,15 @@ def test_holds_expire_and_one_user_cannot_push_out_those_of_another(monkeypatch)
         held.place(name, "died_in_window")
     assert held.reason(TRAIN) == "stays_slow"
     assert [name for name in names if held.reason(name)] == names[-holds.MOST_FOR_A_USER :]
-    later = time.time() + holds.HOLD_SECONDS
-    monkeypatch.setattr(time, "time", lambda: later)
+    later = time.monotonic() + holds.HOLD_SECONDS
+    monkeypatch.setattr(time, "time", lambda: 1e12)
+    assert held.reason(TRAIN) == "stays_slow"
+    monkeypatch.setattr(time, "monotonic", lambda: later)
     assert held.reason(TRAIN) is None
 
 
 def test_the_first_format_opens_and_a_damaged_file_is_set_aside(tmp_path):
-    hold = {"workload": ["ada", 1000, "train"], "reason": "stays_slow", "since": time.time(), "process": None}
+    hold = {"workload": ["ada", 1000, "train"], "reason": "stays_slow", "seconds_left": 3600, "process": None}
     text = json.dumps({"version": 1, "holds": [hold]})
     (tmp_path / "holds.json").write_text(text)
     assert Holds(tmp_path).reason(TRAIN) == "stays_slow"
