@@ -66,7 +66,7 @@ class Connections:
         with contextlib.suppress(OSError, asyncio.TimeoutError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
-                request = parse_request(await asyncio.wait_for(_read_head(client), CLIENT_TIMEOUT_SECONDS))
+                request = parse_request(await _read_head(client))
             except Rejected as rejection:
                 await self._send(client, rejection.reply, with_body=True)
                 await asyncio.wait_for(_discard_rest(client), CLIENT_TIMEOUT_SECONDS)
@@ -81,22 +81,32 @@ class Connections:
     async def _send(self, client: socket.socket, reply: Reply, *, with_body: bool) -> None:
         loop = asyncio.get_running_loop()
         with io.BytesIO(reply.body) if isinstance(reply.body, bytes) else reply.body as body:
-            chunk = reply.head(body.seek(0, os.SEEK_END))
-            body.seek(0)
+            head = reply.head(body.seek(0, os.SEEK_END))
+            body.seek(0, os.SEEK_SET if with_body else os.SEEK_END)
+            chunk = head + body.read(_CHUNK_BYTES)
             while chunk:
-                await asyncio.wait_for(loop.sock_sendall(client, chunk), CLIENT_TIMEOUT_SECONDS)
+                # Tried at once, since a wait with a deadline costs more than a whole scrape's sending.
+                with contextlib.suppress(BlockingIOError):
+                    chunk = chunk[client.send(chunk) :]
+                if chunk:
+                    await asyncio.wait_for(loop.sock_sendall(client, chunk), CLIENT_TIMEOUT_SECONDS)
                 self._note_progress(client)
-                await asyncio.sleep(0)  # or a fast download would keep the loop to itself
-                chunk = body.read(_CHUNK_BYTES) if with_body else b""
+                if chunk := body.read(_CHUNK_BYTES):
+                    await asyncio.sleep(0)  # or a fast download would keep the loop to itself
 
 
 async def _read_head(client: socket.socket) -> bytes:
-    received = b""
+    loop, received = asyncio.get_running_loop(), b""
+    deadline = loop.time() + CLIENT_TIMEOUT_SECONDS
     while not (end := _END_OF_HEAD.search(received)):
         if len(received) >= MAX_HEAD_BYTES:
             message = f"A request can have at most {MAX_HEAD_BYTES} bytes."
             raise Rejected(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, message)
-        chunk = await asyncio.get_running_loop().sock_recv(client, MAX_HEAD_BYTES - len(received))
+        room = MAX_HEAD_BYTES - len(received)
+        try:
+            chunk = client.recv(room)
+        except BlockingIOError:
+            chunk = await asyncio.wait_for(loop.sock_recv(client, room), deadline - loop.time())
         if not chunk:
             raise ConnectionResetError
         received += chunk
