@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from stepwatch.agent import wire
 from stepwatch.analysis.evidence import JobFacts, Site, Timers
 from stepwatch.model import Allocator
+from stepwatch.text import printable
 
 _LARGEST = 2**62
 Count = Annotated[int, Meta(ge=0, le=_LARGEST)]
@@ -147,4 +148,4 @@ def decode(body: bytes) -> Message | None:
 
 def clean(text: str, limit: int = 100) -> str:
     """A client's text, fit for a label or a log line."""
-    return "".join(character if character.isprintable() else "?" for character in text[:limit])
+    return printable(text[:limit], "?")

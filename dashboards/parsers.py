@@ -84,7 +84,7 @@ def link(value: object) -> str:
 
 
 def web_address(value: object) -> str:
-    if not re.fullmatch(r"https?://[^/?]+[^?]*", text := link(value)):
+    if not re.fullmatch(r"https?://[^/?][^?]*", text := link(value)):
         raise ValueError("it must be an address that starts with http:// or https:// and has no ?")
     return text.rstrip("/")
 

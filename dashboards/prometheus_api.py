@@ -2,7 +2,6 @@
 
 import base64
 import http.client
-import math
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -57,7 +56,7 @@ class PrometheusApi:
         if answer.status == "error":
             raise QueryError(f"{self.url} refused the query: {answer.error}")
         self.warnings += [warning for warning in answer.warnings if warning not in self.warnings]
-        return [row for row in rows if math.isfinite(row[1])]
+        return [row for row in rows if abs(row[1]) < 1e30]
 
     def _get(self, parameters: str) -> bytes:
         try:

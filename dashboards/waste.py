@@ -63,16 +63,16 @@ def fetch(api: PrometheusApi, labels: Sequence[str], seconds: float, until: floa
 
     for found, value in summed("workload_cause:stepwatch_device_seconds:increase", "part cause"):
         for usage in accounts(found):
-            usage.hours[found["part"]] += value / 3600
-            if found["part"] == "wasted":
-                usage.causes[found["cause"]] += value / 3600
+            usage.hours[found.get("part", "")] += value / 3600
+            if found.get("part", "") == "wasted":
+                usage.causes[found.get("cause", "")] += value / 3600
     costs = summed("workload_cause:stepwatch_cost:increase", "currency", 'part="wasted"')
     for found, value in costs:
         for usage in accounts(found):
             usage.cost = (usage.cost or 0.0) + value
     if "workload" in labels:
         for found, value in summed("workload_line:stepwatch_lost_devices:sum", "cause where", 'where!=""'):
-            accounts(found)[0].lines[found["cause"], found["where"]] += value
+            accounts(found)[0].lines[found.get("cause", ""), found.get("where", "")] += value
 
     currencies = sorted({found.get("currency", "") for found, _ in costs})
     if len(currencies) > 1:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from stepwatch.dashboards.waste import Usage, Waste
+from stepwatch.text import printable
 
 _PARTS = ("useful", "unexplained", "wasted")
 _NO_AGENT = "(no agent)"
@@ -51,7 +52,7 @@ def _cells(waste: Waste, top: int) -> tuple[list[str], range, list[list[str]]]:
     """The header, which columns hold figures, and the rows."""
     names = [label.capitalize() for label in waste.labels]
     figures = ["Allocated h", "Useful", "Unexplained", "Wasted", "Wasted h"]
-    figures += [f"Cost {_printable(waste.currency)}"] if waste.currency is not None else []
+    figures += [f"Cost {printable(waste.currency)}"] if waste.currency is not None else []
     reasons = ["Main cause", "Line"][: ("cause" not in waste.labels) + ("workload" in waste.labels)]
 
     def cells(usage: Usage) -> Iterator[str]:
@@ -64,12 +65,8 @@ def _cells(waste: Waste, top: int) -> tuple[list[str], range, list[list[str]]]:
 
     rows = [[*(name or _NO_AGENT for name in usage.names), *cells(usage)] for usage in waste.rows[:top]]
     rows.append([f"All {len(waste.rows):,}", *[""] * (len(names) - 1), *cells(waste.total)])
-    printable = [[_printable(cell) for cell in row] for row in rows]
-    return [*names, *figures, *reasons], range(len(names), len(names) + len(figures)), printable
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+    shown = [[printable(cell) for cell in row] for row in rows]
+    return [*names, *figures, *reasons], range(len(names), len(names) + len(figures)), shown
 
 
 def _markdown_text(text: str) -> str:
@@ -78,6 +75,6 @@ def _markdown_text(text: str) -> str:
 
 def _spreadsheet_text(text: str) -> str:
     """An apostrophe before what a spreadsheet would run as a formula, or turn into a number or a date."""
-    text = _printable(text)
+    text = printable(text)
     converted = re.match(r"\s*(?:[=+\-@']|[\d.][\d\s.,:/%eE+-]*$|(?i:true|false)$)", text)
     return f"'{text}" if converted else text

@@ -20,7 +20,7 @@ def is_wanted() -> bool:
 def own_request() -> Request | None:
     """`FIRST:COUNT` captures COUNT steps after step FIRST, with no daemon."""
     value = os.environ.get(VARIABLE, "")
-    if match := re.fullmatch(r"([0-9]+):([1-9][0-9]*)", value):
+    if match := re.fullmatch(r"([0-9]{1,18}):([1-9][0-9]{0,8})", value):
         return Request(not_before=int(match[1]), units=int(match[2]) + 1, gap_seconds=0)
     if is_wanted() and value.lower() not in ("1", "true", "yes", "on"):
         print(

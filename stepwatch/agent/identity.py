@@ -80,7 +80,7 @@ def rank_and_world_size() -> tuple[int, int]:
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     for rank, size in _RANK_VARIABLES:
-        if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
+        if all(re.fullmatch(r"[0-9]{1,9}", os.environ.get(name, "")) for name in (rank, size)):
             return int(os.environ[rank]), int(os.environ[size])
     return 0, 1
 
