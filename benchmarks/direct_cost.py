@@ -10,6 +10,7 @@ A real job trains with no agent, then with timers only, then with windows, besid
 
 import argparse
 import json
+import math
 import re
 import signal
 import statistics
@@ -21,14 +22,16 @@ from tests.support.tools import ROOT
 
 DEFAULTS = load({}, {})
 # The scale, and how many windows to measure. One in four has operators and shapes.
-LOOPS = {"GPU-bound": (256, 8), "launch-bound": (128, 8), "compiled": (256, 8), "30-second steps": (16, 2)}
+LOOPS = {"GPU-bound": (256, 8), "launch-bound": (None, 8), "compiled": (256, 8), "30-second steps": (16, 2)}
+# With no scale given, windows get about this share, however little of the budget the timers leave.
+SCALED_SHARE = 0.2
 # A window's pauses come before and after its steps, and its record is sent after that.
 WINDOW_SECONDS = 0.5
 NEARBY_SECONDS = 0.6
 
 
 def run(kind, scale, count):
-    """The job's timeline, its windows, and `stepwatch_overhead_seconds_total` at its end."""
+    """The scale, the job's timeline, its windows, and `stepwatch_overhead_seconds_total` at its end."""
     with new_node() as node:
         config = node.folder / "stepwatch.toml"
         # A young job then reports every 5 s, as an older one does at the default interval.
@@ -37,11 +40,13 @@ def run(kind, scale, count):
         job = node.start([sys.executable, "-m", "benchmarks.timed_job", kind], {"PYTHONPATH": ROOT})
         timers = float(job.wait_for(lambda: re.search(r"timers cost (\S+)\n", job.output), timeout=300)[1])
 
-        interval = DEFAULTS.window_interval / scale
-        budget = timers + scale * max(0, DEFAULTS.overhead_budget - timers)
-        config.write_text(f'window_interval = "{interval}s"\noverhead_budget = {budget}')
+        spare = max(0, DEFAULTS.overhead_budget - timers)
+        scale = scale or 2 ** min(12, round(math.log2(SCALED_SHARE / (spare or SCALED_SHARE))))
+        interval, budget = DEFAULTS.window_interval / scale, timers + scale * spare
+        print(f"{kind}, at scale {scale}; by the agent's figure the timers cost {timers:.4%}", flush=True)
+        config.write_text(f'window_interval = "{interval:f}s"\noverhead_budget = {budget}')
         daemon.popen.send_signal(signal.SIGHUP)
-        wanted = 1 + count * (budget > timers)
+        wanted = 1 + count * (spare > 0)
         job.wait_for(lambda: len(daemon.good_windows()) >= wanted, "the windows", timeout=300)
         windows = daemon.good_windows()
         (node.folder / "stop").touch()
@@ -49,7 +54,7 @@ def run(kind, scale, count):
         daemon.wait_for(lambda: daemon.workload()["state"] == "ended")
         later = [window for window in daemon.workload()["windows"] if window not in windows[1:]]
         metric = daemon.value("stepwatch_overhead_seconds_total") - sum(w["cost_seconds"] for w in later)
-        return json.loads((node.folder / "timeline.json").read_text()), windows[1:], metric
+        return scale, json.loads((node.folder / "timeline.json").read_text()), windows[1:], metric
 
 
 def excess(seconds, first, usual):
@@ -59,7 +64,7 @@ def excess(seconds, first, usual):
     return sum(seconds[first:end]) - (end - first) * statistics.mean(beside)
 
 
-def report(kind, scale, timeline, windows, metric):
+def report(scale, timeline, windows, metric):
     seconds, marks = timeline["unit_seconds"], timeline["marks"]
 
     def share(field, a, b):
@@ -67,7 +72,7 @@ def report(kind, scale, timeline, windows, metric):
 
     usual = statistics.mean(seconds[marks[2]["unit"] : marks[3]["unit"]])
     hooks, reports, own = (share(field, 2, 3) for field in ("hooks", "reporting", "own"))
-    print(f"{kind}: {usual * 1e3:.1f} ms a micro-batch")
+    print(f"  {usual * 1e3:.1f} ms a micro-batch")
     print(f"  hooks {hooks:.4%} ({hooks * usual * 1e6:.0f} µs), control {share('hooks', 0, 1):.4%}")
     print(f"  reports {reports:.4%}")
     total = hooks - share("hooks", 0, 1) + reports
@@ -92,4 +97,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("loops", nargs="*", metavar="LOOP", help=", ".join(LOOPS))
     for kind in parser.parse_args().loops or LOOPS:
-        report(kind, LOOPS[kind][0], *run(kind, *LOOPS[kind]))
+        report(*run(kind, *LOOPS[kind]))

@@ -10,8 +10,10 @@ import argparse
 import json
 import multiprocessing
 import os
+import random
 import statistics
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 # So that asking for a GPU leaves the process fit to fork.
@@ -70,7 +72,9 @@ def one_round(_number):
         theirs.close()
 
     def turn(order):
-        return {kind: (pipe.send(order), pipe.recv())[1] for kind, pipe in pipes.items()}
+        # Shuffled, since a process inherits the caches of the one before it.
+        shuffled = random.sample(KINDS, len(KINDS))
+        return {kind: (pipes[kind].send(order), pipes[kind].recv())[1] for kind in shuffled}
 
     def relative_times():
         turns = [turn("step") for _ in range(TURNS + 5)][5:]
@@ -92,6 +96,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, choices=T_95, default=32)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*Profiler clears events")
     os.environ["STEPWATCH_SOCKET"] = os.devnull
     stepwatch.start()
     free_cores, cores = FORK.SimpleQueue(), sorted(os.sched_getaffinity(0))[::2][:8]

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from tests.support.losses import assert_same_losses
+from tests.support.processes import STEPWATCH
 from tests.support.scripts import passes
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, require_tool
 
 
 def test_losses_are_bit_identical(node):
@@ -134,3 +135,16 @@ def test_five_hundred_windows_beside_a_pinned_loader_and_nccl(node):
         """,
     )
     print("\n", (node.folder / "figures").read_text())
+
+
+def test_under_nsight_no_window_opens_and_its_report_has_kernels(node):
+    daemon = node.serve()
+    ncu = [require_tool("ncu"), "--launch-skip", "200", "--launch-count", "2", "--clock-control", "none"]
+    script = ROOT / "tests" / "gpu" / "jobs" / "plain.py"
+    job = node.start([*STEPWATCH, "run", "--name", "train", "--", *ncu, sys.executable, script])
+    job.wait_for(lambda: daemon.workload().get("steps", 0) > 100, "steps")
+    assert daemon.value("stepwatch_windows_off", reason="other_tool") == 1
+    assert "other_tool" in node.command("profile").stderr
+    (node.folder / "stop-train").touch()
+    assert job.finish().count("Section: Launch Statistics") == 2
+    assert daemon.workload()["windows"] == []
