@@ -13,7 +13,7 @@ from stepwatch.daemon.devices.sampler import Sampler
 
 MIB = 1 << 20
 INTERVAL = 0.5
-ROUNDS = 10
+ROUNDS = 16
 
 LOAD = """
 import torch
@@ -150,10 +150,10 @@ def test_readings_agree_with_nvidia_smi(run):
 
 
 def test_energy_grows_at_the_rate_of_the_power(run):
-    # Energy is read at every fifth sweep, so five sweeps apart there lies exactly one update.
-    joules = run.first[-1].energy_joules - run.first[-6].energy_joules
+    # Energy is read at every fifteenth sweep, so 15 sweeps apart there lies exactly one update.
+    joules = run.first[-1].energy_joules - run.first[-16].energy_joules
 
-    assert joules / (5 * run.seconds / ROUNDS) == pytest.approx(median(run.first, "power_watts"), rel=0.3)
+    assert joules / (15 * run.seconds / ROUNDS) == pytest.approx(median(run.first, "power_watts"), rel=0.3)
 
 
 def test_process_memory_agrees_with_nvidia_smi(run):
