@@ -9,6 +9,7 @@ import msgspec
 
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.evidence import WindowRecord
+from stepwatch.analysis.record import check_record
 
 _OBJECT = re.compile(rb"\s*\{")
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[\s*')
@@ -22,6 +23,7 @@ def embed_record(raw_trace: bytes, record: WindowRecord) -> bytes:
     closing = raw_trace.rfind(b"}")
     if not events or closing < events.end() or raw_trace[closing + 1 :].strip():
         raise TraceError("the profiler's export is cut off, or has no traceEvents")
+    check_record(record)
     base_time = _BASE_TIME.search(raw_trace)
     annotations = list(_annotations(record, int(base_time[1]) if base_time else 0))
     more_follow = annotations and not raw_trace.startswith(b"]", events.end())

@@ -16,7 +16,7 @@ _SMALLEST, _LARGEST = 1e-30, 2**63
 
 def apply_record(record: WindowRecord, timeline: Timeline) -> None:
     """The record replaces the trace's own steps and ranges, which are copies of it made for viewers."""
-    _check(record)
+    check_record(record)
     origin, thread = timeline.origin_ns, record.thread_id
     timeline.record = record
     timeline.training_thread = thread
@@ -36,7 +36,7 @@ def apply_record(record: WindowRecord, timeline: Timeline) -> None:
     timeline.samples = [(time - origin, sites[stack]) for time, stack in sorted(record.samples)]
 
 
-def _check(record: WindowRecord) -> None:
+def check_record(record: WindowRecord) -> None:
     if len(record.marks_ns) < 2 or any(end <= start for start, end in pairwise(record.marks_ns)):
         raise TraceError("the stepwatch record needs two or more marks, in rising order")
     frames_exist = all(0 <= index < len(record.frames) for stack in record.stacks for index in stack)

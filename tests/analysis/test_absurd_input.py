@@ -56,6 +56,8 @@ def test_a_record_with_an_impossible_number_is_refused(tmp_path, fields, named):
 def test_a_record_with_impossible_times_is_refused(analyze):
     with pytest.raises(TraceError, match="no Unix times"):
         analyze({"traceEvents": [], "stepwatch": {"first_step": 1, "marks_ns": [1, 10**30]}})
+    with pytest.raises(TraceError, match="no Unix times"):
+        embed_record(b'{"traceEvents": []}', WindowRecord(1, (1, 10**400)))
 
 
 def test_an_impossible_amount_of_memory_is_refused(analyze):
