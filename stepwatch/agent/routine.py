@@ -12,6 +12,8 @@ from collections import deque
 from collections.abc import Callable
 
 _STEPS_A_TIMING = 16
+# Stands in where steps are so long that none ends in a routine. It is what a large model's hooks show.
+_USUAL_TIMING_NS = 6000
 
 # Steps, micro-batches, samples, nanoseconds, nanoseconds of input, and fetches.
 Done = tuple[int, int, int, int, int, int]
@@ -47,20 +49,24 @@ class Routine:
         """For at most `steps` steps, of which the first started at `started_ns`."""
         self.origin_ns = started_ns - self.done[3]
         self._last_step = self.steps + steps
-        self.next_check = min(self._last_step, self.steps + _STEPS_A_TIMING)
+        self._plan_check()
+
+    def _plan_check(self) -> None:
+        self.next_check = min(self._last_step, (self.steps // _STEPS_A_TIMING + 1) * _STEPS_A_TIMING)
 
     def check(self, clock: int) -> None:
         """Time the end of the hook that read `clock`, and stop before a step that may open a window."""
         # Capped, or one pause of the thread would pass for the cost of many steps.
         self._timed_ns += min(time.perf_counter_ns() - self.origin_ns - clock, 20_000)
         self._timings += 1
-        self.next_check = min(self._last_step, self.steps + _STEPS_A_TIMING)
+        self._plan_check()
         if self.steps >= self._last_step:
             self.on = False
 
     def timed_part_ns(self) -> float:
         """What all hooks so far would have cost, if each took as long as the timed part."""
-        return self._timed_ns / max(1, self._timings) * (self.steps + self.backwards + self.fetches)
+        each = self._timed_ns / self._timings if self._timings else _USUAL_TIMING_NS
+        return each * (self.steps + self.backwards + self.fetches)
 
     def take_durations(self) -> list[int]:
         ends = [self._taken_ns, *(self.ends.popleft() for _ in range(len(self.ends)))]

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepwatch.agent.job import count_samples
 from stepwatch.agent.recorder import Recorder
-from stepwatch.agent.routine import Routine
+from stepwatch.agent.routine import Routine, nothing
 from stepwatch.agent.timers import BLAME_ABOVE_NS
 from stepwatch.agent.wrapping import hide_from_compiler, leave_failed
 
@@ -124,7 +124,8 @@ def around_optimizer(original: Any, recorder: Recorder) -> Any:
             routine.done = steps, backwards, routine.samples, clock, routine.input_ns, routine.fetches
             if steps >= routine.next_check:
                 routine.check(clock)
-        elif routine.on and routine.stepped_at == routine.backwards:  # a further optimiser, or group
+        elif routine.on and routine.stepped_at == routine.backwards and routine.optimizer is not nothing:
+            # A further optimiser, or parameter group.
             routine.in_optimizer = False
         else:
             recorder.leave_optimizer(began, args, result)

@@ -85,6 +85,8 @@ class StepRecorder(Presence):
         self._hook_ns += now_ns() - now
         if accumulated:
             self.windows.boundary("micro_batch", now)
+            if self.timers.accumulates_plainly and not self._probe.armed:
+                self._begin_routine(None)
 
     @guarded
     def enter_optimizer(self, args: Any) -> int | None:
@@ -132,15 +134,19 @@ class StepRecorder(Presence):
             self._begin_routine(optimizer)
 
     def _begin_routine(self, optimizer: Any) -> None:
+        """With no optimiser it counts only the remaining micro-batches of this step."""
         routine = self.routine
-        self._routine_began = routine.done
-        routine.optimizer, routine.claimed_ns = weakref.ref(optimizer), self.timers.claimed_ns
+        self._routine_began = self._routine_began or routine.done
+        routine.optimizer = nothing if optimizer is None else weakref.ref(optimizer)
+        routine.claimed_ns = self.timers.claimed_ns
         if not self.timers.was_fed:
             routine.iterator = nothing
         # On before the checks, since another thread may change their answers and turn it off.
         routine.on = True
-        if self._wants_readings or self.inert or not (steps := self.windows.undisturbed_steps()):
-            routine.on, self._routine_began = False, None
+        if self.inert or self.windows.needs_micro_batches():
+            routine.on = False
+        elif optimizer is None or self._wants_readings or not (steps := self.windows.undisturbed_steps()):
+            routine.optimizer = nothing
         else:
             routine.begin(self.timers.started_ns, steps)
 

@@ -108,6 +108,12 @@ class Timers:
         return not unusual and len(self._previous_feeds) <= 1 and self.started_ns > 0
 
     @property
+    def accumulates_plainly(self) -> bool:
+        """The same for more micro-batches like the last, in the step under way."""
+        feeds = self._previous_feeds
+        return self._step_micro_batches > 1 and (not feeds or (len(feeds) == 1 and self._last_feed in feeds))
+
+    @property
     def was_fed(self) -> bool:
         return bool(self._previous_feeds)
 

@@ -73,10 +73,14 @@ class Windows:
     def request(self, request: Request | None) -> None:
         self._request, self._timers.routine.on = request, False
 
+    def needs_micro_batches(self) -> bool:
+        """Whether `boundary` must hear of each, until a new request comes."""
+        request = self._request
+        wanted_now = request is not None and request.reason == "demand" and request.every == 1
+        return self.open is not None or self._boundaries_to_rest > 0 or wanted_now
+
     def undisturbed_steps(self) -> int:
-        """How many steps may end without a call of `boundary`, unless a new request comes."""
-        if self.open is not None or self._boundaries_to_rest:
-            return 0
+        """How many steps may end without a call of `boundary`, until a new request comes."""
         if (request := self._own_request or self._request) is None:
             return sys.maxsize
         following = self._timers.steps + 1

@@ -70,14 +70,14 @@ def unusual(kind):
             assert "agent/routine" not in traceback.format_exc()
 
 
-for _ in range(40):
+for epoch in range(40):
     for batch, _ in loader:
         with stepwatch.section("forward"):
             spend(dice.choice((1, 5, 20)))
             loss = scaler.scale(model(batch).sum())
         unusual(dice.randrange(400))
         loss.backward()
-        if dice.random() < 0.8:
+        if dice.random() < (0.8 if epoch % 4 else 0.1):
             scaler.step(first)
             second.step()
             scaler.update()
