@@ -44,6 +44,8 @@ class Site:
         self.node = node
         self.double = NvmlDouble(node.folder, [h100(processes=[])])
         self.daemon = node.serve(env=self.double.env, keep_ended=keep_ended)
+        # The one series that may need a second reading.
+        self.daemon.wait_for(lambda: self.daemon.samples("stepwatch_host_cpu_utilization_ratio"))
 
     def watch(self, pid, name, ending):
         self.double.set(0, processes=[(pid, GIB, 0.5)])
