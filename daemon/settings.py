@@ -48,7 +48,7 @@ class Settings:
     )
     state_dir: Path = _setting(values.path, _default_state_dir(), "Where windows are stored.", restart=True)
     token_file: Path | None = _setting(
-        values.optional_path, "", "Holds the token for pages. Empty: one is made in state_dir.", restart=True
+        values.optional_path, "", "The pages' token. Without it, one is made in state_dir.", restart=True
     )
     sample_interval: float = _setting(values.duration("50ms", "1m"), "1s", "Time between device readings.")
     window_interval: float = _setting(

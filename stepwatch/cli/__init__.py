@@ -24,6 +24,10 @@ COMMANDS = (
     "peak",
     "top",
 )
+_EPILOG = (
+    "`stepwatch COMMAND --help` explains one, and `stepwatch --version` prints the release. "
+    "Commands and jobs find a daemon that has its own --socket through STEPWATCH_SOCKET."
+)
 
 
 def main() -> None:
@@ -49,10 +53,17 @@ def _run_with_typer(arguments: list[str]) -> None:
     import typer
 
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(help="Which accelerators are wasted, why, and at which line of code.")(lambda: None)
+    app.callback(
+        help="Which accelerators are wasted, why, and at which line of code.",
+        epilog=_EPILOG,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )(lambda: None)
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
         module = import_module(f"stepwatch.cli.{name.replace('-', '_')}")
-        app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
+        # The whole first sentence, which typer would cut to one line.
+        summary = (module.command.__doc__ or "").partition(". ")[0].rstrip(".") + "."
+        context = getattr(module, "CONTEXT", None)
+        app.command(name, short_help=summary, context_settings=context)(module.command)
     try:
         status = app(arguments or ["--help"], prog_name="stepwatch", standalone_mode=False)
     except typer.Abort:

@@ -31,7 +31,7 @@ DEFAULT_MAX_MIB = DEFAULT_MAX_BYTES // _MIB
 
 
 def command(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Traces, or folders of ranks.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Traces, or folders of ranks.")],
     as_json: AsJson = False,
     html: HtmlFile = None,
     max_mib: MaxMib = DEFAULT_MAX_MIB,

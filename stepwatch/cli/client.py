@@ -1,5 +1,6 @@
 """Asks the daemon one question over its socket."""
 
+import os
 from typing import Any
 
 from stepwatch.agent import wire
@@ -17,7 +18,8 @@ def no_daemon() -> str:
 def ask(question: wire.Message, timeout: float = 30.0) -> dict[str, Any]:
     connection = wire.connect(timeout)
     if connection is None:
-        raise UserError(f"{no_daemon()}; start one with `stepwatch serve`", status=1)
+        elsewhere = "" if os.environ.get("STEPWATCH_SOCKET") else ", or name its socket in STEPWATCH_SOCKET"
+        raise UserError(f"{no_daemon()}; start one with `stepwatch serve`{elsewhere}", status=1)
     with connection:
         try:
             wire.send(connection, question)
@@ -25,5 +27,6 @@ def ask(question: wire.Message, timeout: float = 30.0) -> dict[str, Any]:
         except (OSError, ValueError) as error:
             raise UserError(f"the daemon gave no answer: {error}", status=1) from None
     if answer.get("type") == "error":
-        raise UserError(answer["message"], status=2 if answer["reason"] in _BAD_INPUT else 1)
+        remedy = "; `stepwatch doctor` says what to do" if answer["reason"] == "windows_off" else ""
+        raise UserError(answer["message"] + remedy, status=2 if answer["reason"] in _BAD_INPUT else 1)
     return answer

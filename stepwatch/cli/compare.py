@@ -1,5 +1,6 @@
 """`stepwatch compare`: what changed between two traces or stored windows."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -22,13 +23,12 @@ def command(
     as_json: AsJson = False,
     html: HtmlFile = None,
     fail_above: Annotated[
-        float | None,
+        str | None,
         typer.Option(metavar="PERCENT", help="Exit with 1 if steps got slower by more than this."),
     ] = None,
 ) -> None:
     """Show how the step time, the causes and the kernels changed."""
-    if fail_above is not None and not fail_above >= 0:
-        raise UserError(f"--fail-above takes a percentage of 0 or more, not {fail_above:g}")
+    limit = None if fail_above is None else _percentage(fail_above)
     sides = _load(before), _load(after)
     comparison = compare(*(analysis for _, analysis in sides))
     if html is not None:
@@ -38,14 +38,19 @@ def command(
         subjects = (Subject(title, analysis, picture_of(analysis)) for title, analysis in sides)
         write_report(html, comparison_report(comparison, *subjects))
     (print_json if as_json else print_comparison)(comparison)
-    if fail_above is None:
+    if limit is None:
         return
     if comparison.change_ratio is None:
         raise UserError(f"{before} and {after} have no step times to compare, which --fail-above needs")
-    if comparison.change_ratio * 100 > fail_above:
-        raise UserError(
-            f"steps are {comparison.change_ratio:.1%} slower, over the limit of {fail_above:g}%", 1
-        )
+    if comparison.change_ratio * 100 > limit:
+        raise UserError(f"steps are {comparison.change_ratio:.1%} slower, over the limit of {limit:g}%", 1)
+
+
+def _percentage(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if (number := float(text.removesuffix("%"))) >= 0:
+            return number
+    raise UserError(f"--fail-above takes a percentage of 0 or more, not {text}")
 
 
 def _load(argument: str) -> tuple[str, Analysis]:

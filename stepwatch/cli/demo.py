@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -64,12 +65,23 @@ def command(
         _print_blamed_line(status["workloads"][0])
 
         print(f"\nIn a browser, while the demo runs: {link}")
-        print("For your own jobs: `stepwatch serve`, then `stepwatch run -- python train.py`.", flush=True)
+        program = as_typed(sys.argv[0])
+        print(f"For your own jobs: `{program} serve`, then `{program} run -- python train.py`.", flush=True)
         if keep or sys.stdout.isatty():
             with contextlib.suppress(KeyboardInterrupt):
                 socket = os.environ["STEPWATCH_SOCKET"]
-                print(f"Until Ctrl-C, try: STEPWATCH_SOCKET={socket} stepwatch profile", flush=True)
+                print(f"Until Ctrl-C, try: STEPWATCH_SOCKET={socket} {program} profile", flush=True)
                 job.process.wait()
+        else:
+            print("Off a terminal the demo ends here, unless you give --keep.")
+
+
+def as_typed(started_as: str) -> str:
+    """This program, for another shell. `make demo` runs it from an environment that is not on the path."""
+    if Path(started_as).name != "stepwatch":
+        return shlex.join([sys.executable, "-m", "stepwatch"])
+    program = os.path.abspath(started_as)
+    return "stepwatch" if shutil.which("stepwatch") == program else shlex.quote(program)
 
 
 def _status_with_verdict() -> dict[str, Any] | None:

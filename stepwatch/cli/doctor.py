@@ -28,7 +28,7 @@ WINDOWS_OFF = {
     "no_torch": "The process has no torch, so only its steps and sections are timed.",
     "torch_too_old": "Upgrade to torch 2.7 or later.",
     "cuda_too_old": "Use a torch built for CUDA 12.0 or later, or 12.6 or later with CUDA graphs.",
-    "unsupported_device": "Windows need an NVIDIA GPU, an Ascend NPU or the CPU.",
+    "unsupported_device": "Windows need an NVIDIA GPU, an Ascend NPU or the CPU; a handover needs the GPU.",
     "teardown_disabled": "TEARDOWN_CUPTI=0 forbids detaching the profiler. Unset it to get windows.",
     "other_tool": "Nsight or dynolog may be attached, and CUPTI takes one tool at a time.",
     "handover": "With STEPWATCH_HANDOVER, only `stepwatch profile` opens a window, for nsys or ncu.",

@@ -59,6 +59,8 @@ def command(
         raise UserError(
             "--cutlass, --from-cutlass and --only exclude each other, and a file is of one device"
         )
+    if by_torch and find_spec("torch") is None:
+        raise UserError("peak needs torch in the same environment: pip install torch", status=1)
     with closing(Sampler(READING_SECONDS)) as sampler:
         sample = CpuDevice().sample if device == "cpu" else sampler.sample
         chosen = _choose(sample, device)
@@ -75,7 +77,9 @@ def command(
             print_peaks(peaks)
         if not (peaks.burst or peaks.bandwidth):
             raise UserError(f"nothing could be measured on {peaks.uuid}", status=1)
-        if save and (by_torch or chosen[0].kind != "cpu"):  # a GPU's results say nothing of this CPU
+        if save and not by_torch and chosen[0].kind == "cpu":
+            print("Not stored: these are a GPU's results, and the device is the CPU.", file=sys.stderr)
+        elif save:
             _save(peaks, folder, is_whole=by_torch and only is None)
 
 
@@ -116,8 +120,6 @@ def _refuse_if_in_use(sample: Callable[[], Sweep], chosen: list[Device]) -> None
 
 
 def _measure(chosen: list[Device], wanted: Sequence[str], seconds: float) -> Iterator[Peaks]:
-    if find_spec("torch") is None:
-        raise UserError("peak needs torch: pip install torch", status=1)
     # The driver and CUDA number devices differently, so CUDA is given the UUIDs before it starts.
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(each.uuid for each in chosen if each.kind != "cpu")
     import torch

@@ -15,7 +15,10 @@ from stepwatch.daemon.values import duration
 def command(
     workload: Annotated[str | None, typer.Argument(help="Needed only when several are running.")] = None,
     rank: Annotated[int | None, typer.Option(help="Default: the lowest on this node.")] = None,
-    steps: Annotated[int | None, typer.Option(min=1, max=99, help="Default: a few.")] = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(min=1, max=99, help="Steps to measure, after one to warm up. Default: a few."),
+    ] = None,
     operators: Annotated[bool, typer.Option(help="Record operators beside the device's activity.")] = True,
     shapes: Annotated[bool, typer.Option("--shapes", help="Record the operators' input shapes.")] = False,
     memory: Annotated[bool, typer.Option("--memory", help="Record allocations.")] = False,
@@ -51,4 +54,4 @@ def command(
         return
     print_analysis(analysis)
     if window["trace"]:
-        print(plain(f"\nWindow #{summary['id']}, from step {summary['first_step']}: {window['trace']}"))
+        print(f"\nWindow #{summary['id']}, from step {summary['first_step']}: {plain(window['trace'])}")

@@ -18,7 +18,9 @@ BOOT_FOLDER = Path(wire.__file__).absolute().parent / "boot"
 
 
 def command(
-    arguments: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="As in: stepwatch run -- python train.py")
+    ],
     name: Annotated[str | None, typer.Option(help="The workload's name. Default: the script's.")] = None,
 ) -> None:
     """Run a command with the agent in every Python process that it starts."""
@@ -32,10 +34,16 @@ def command(
     try:
         # The command replaces this process, so output, signals and exit status are its own.
         os.execvpe(arguments[0], arguments, with_agent(os.environ, name))
-    except FileNotFoundError:
-        raise UserError(f"{arguments[0]}: command not found", status=127) from None
     except (OSError, ValueError) as error:
-        raise UserError(f"{arguments[0]}: {getattr(error, 'strerror', error)}", status=126) from None
+        raise _cannot_run(arguments[0], error) from None
+
+
+def _cannot_run(program: str, error: Exception) -> UserError:
+    """With a shell's exit status."""
+    hint = f"; try `stepwatch run -- python {program}`" if program.endswith(".py") else ""
+    if isinstance(error, FileNotFoundError):
+        return UserError(f"{program}: command not found{hint}", status=127)
+    return UserError(f"{program}: {getattr(error, 'strerror', error)}{hint}", status=126)
 
 
 def with_agent(environment: Mapping[str, str], name: str | None) -> dict[str, str]:

@@ -15,6 +15,11 @@ CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 def command(context: typer.Context, **options: Any) -> None:
     """Run the daemon. Each option is also a key in the TOML file and a STEPWATCH_* variable."""
+    if context.args and not context.args[0].startswith("-"):
+        raise UserError(
+            f"unexpected {context.args[0]}; a switch such as --timers-only takes no value, "
+            "and a file of settings follows --config"
+        )
     if context.args:
         unknown = context.args[0].partition("=")[0]
         closest = settings.nearest(unknown, map(settings.flag_of, [*settings.FIELDS, "config"]))
@@ -33,7 +38,7 @@ def _declare_options() -> None:
         _parameter("config", Path, "A TOML file of settings, read again on SIGHUP.", "FILE"),
     ]
     for name, setting in settings.FIELDS.items():
-        text = f"{setting.metadata['help']} Default: {setting.metadata['default']}"
+        text = f"{setting.metadata['help']} Default: {setting.metadata['default'] or 'none'}"
         switch = is_switch(name)
         parameters.append(_parameter(name, bool if switch else str, text, None if switch else "VALUE"))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -20,9 +20,10 @@ def choose(devices: Sequence[Device], wanted: str | None, visible: str | None) -
     else:
         found = [device for name in visible.split(",") for device in _named(usable, name.strip())[:1]]
     if not found:
-        known = ", ".join([*(device.uuid for device in usable if device.kind != "cpu"), "cpu"])
+        known = ", ".join(device.uuid for device in usable if device.kind != "cpu")
+        choices = f"an index or {known}, cpu" if known else "only cpu here"
         raise LookupError(
-            f"no device matches {wanted or visible or 'the default'!r}; --device takes an index or {known}"
+            f"no device matches {wanted or visible or 'the default'!r}; --device takes {choices}"
         )
     return found if wanted == "all" else found[:1]
 

@@ -95,12 +95,20 @@ def test_bad_input_exits_with_2_and_one_line(tmp_path):
 
 
 def test_fail_above(healthy, slow):
-    failed = stepwatch("compare", healthy, slow, "--fail-above", 10)
+    failed = stepwatch("compare", healthy, slow, "--fail-above", "10%")
     assert failed.returncode == 1
+    assert failed.stderr.endswith("over the limit of 10%\n")
     assert "input at train.py:20" in failed.stdout
     passed = stepwatch("compare", slow, healthy, "--fail-above", 10, "--json")
     assert passed.returncode == 0
     assert json.loads(passed.stdout)["change_ratio"] == pytest.approx(-0.67, abs=0.01)
+
+
+@pytest.mark.parametrize("limit", ["-1", "nan", "much"])
+def test_fail_above_takes_only_a_percentage(limit):
+    result = stepwatch("compare", "a.json", "b.json", "--fail-above", limit)
+    line = f"stepwatch: --fail-above takes a percentage of 0 or more, not {limit}\n"
+    assert (result.returncode, result.stderr) == (2, line)
 
 
 def test_fail_above_does_not_pass_what_it_cannot_compare(healthy):

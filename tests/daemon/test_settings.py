@@ -95,6 +95,12 @@ def test_variables_of_kubernetes_and_of_the_agent_are_not_typos():
             {},
             "--max-workloads is '0', but it must be a whole number from 1 to 4096",
         ),
+        (
+            ["--timers-only", "true"],
+            {},
+            "unexpected true; a switch such as --timers-only takes no value, "
+            "and a file of settings follows --config",
+        ),
         (["--config", "absent.toml"], {}, "absent.toml: No such file or directory"),
     ],
 )

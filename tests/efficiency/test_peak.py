@@ -176,6 +176,18 @@ def test_cutlass_results_join_the_stored_ones(node, how):
     assert stored.tool == "torch, cutlass_profiler"
 
 
+def test_cutlass_results_are_not_stored_for_a_cpu_and_it_says_so(node):
+    results = node.script(RESULTS, "results.txt")
+    result = node.command("peak", "--from-cutlass", results, "--device", "cpu", "--state-dir", node.state_dir)
+    assert result.returncode == 0 and result.stderr.startswith("Not stored")
+    assert not node.state_dir.exists()
+
+
+def test_an_index_is_not_offered_where_there_is_only_a_cpu():
+    with pytest.raises(LookupError, match="--device takes only cpu here"):
+        choose([card("CPU-a", 0, "cpu")], "0", None)
+
+
 def test_damaged_and_later_files_are_ignored_and_logged_once(tmp_path, caplog):
     good = save_peaks(measured("GPU-a"), tmp_path)
     good.with_name("cut.json").write_bytes(good.read_bytes()[:50])

@@ -71,6 +71,7 @@ def test_a_window_on_demand_is_stored_with_its_sections_and_gives_the_same_verdi
     assert {"forward", "encoder"} <= names
     assert any(name.startswith("ProfilerStep#") for name in names)
 
+    assert re.search(r"\n\nWindow #\d+, from step \d+: /\S+\.gz\n$", node.command("profile").stdout)
     wrong = node.command("profile", "trian")
     assert (wrong.returncode, wrong.stderr) == (
         2,
@@ -86,7 +87,7 @@ def test_timers_only_gives_a_verdict_and_opens_no_window(node):
     job.wait_for(lambda: daemon.workload()["steps"] > 40)
     assert "train.py" not in daemon.scrape()
     assert daemon.value("stepwatch_windows_off", reason="timers_only") == 1
-    assert "timers_only" in node.command("profile").stderr
+    assert "timers_only; `stepwatch doctor` says what to do" in node.command("profile").stderr
     assert daemon.workload()["windows"] == []
 
 
