@@ -20,9 +20,9 @@ from stepwatch.agent.windows import Windows
 from stepwatch.agent.wire import Message
 from stepwatch.agent.wrapping import guarded, raised_by_job
 
-# As `benchmarks/step_cost.py` measures them.
+# Set so that the sum agrees with the probes of `benchmarks/direct_cost.py`.
 WHOLE_TO_TIMED = 2.0
-ROUTINE_HOOK_TO_TIMED = 1.5
+ROUTINE_HOOK_TO_TIMED = 2.4
 
 now_ns = time.perf_counter_ns
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 _STEPS_A_TIMING = 16
 # Stands in where steps are so long that none ends in a routine. It is what a large model's hooks show.
-_USUAL_TIMING_NS = 6000
+_USUAL_TIMING_NS = 5000
 
 # Steps, micro-batches, samples, nanoseconds, nanoseconds of input, and fetches.
 Done = tuple[int, int, int, int, int, int]
@@ -43,7 +43,8 @@ class Routine:
         self._taken_ns = 0
 
         self.next_check = self._last_step = 0
-        self._timings = self._timed_ns = 0
+        self._timings = self._timed_ns = self._handed_over_calls = self._priced_calls = 0
+        self._priced_ns = 0.0
 
     def begin(self, started_ns: int, steps: int) -> None:
         """For at most `steps` steps, of which the first started at `started_ns`."""
@@ -64,9 +65,13 @@ class Routine:
             self.on = False
 
     def timed_part_ns(self) -> float:
-        """What all hooks so far would have cost, if each took as long as the timed part."""
+        """What all hooks so far have cost, if each took as long as the timed part. It never falls."""
         each = self._timed_ns / self._timings if self._timings else _USUAL_TIMING_NS
-        return each * (self.steps + self.backwards + self.fetches)
+        calls = self._handed_over_calls + self.steps + self.backwards + self.fetches
+        if calls > self._priced_calls:
+            self._priced_ns += each * (calls - self._priced_calls)
+            self._priced_calls = calls
+        return self._priced_ns
 
     def take_durations(self) -> list[int]:
         ends = [self._taken_ns, *(self.ends.popleft() for _ in range(len(self.ends)))]
@@ -83,4 +88,5 @@ class Routine:
             self.fetches - fetches,
         )
         self.backwards, self.samples, self.input_ns, self.fetches = backwards, samples, input_ns, fetches
+        self._handed_over_calls += unfinished[0] + unfinished[3]
         return unfinished

@@ -29,12 +29,15 @@ def test_a_routine_ends_for_the_very_step_of_a_window_and_holds_nothing_alive(no
             assert first_step % 64 == offset and 100 <= first_step - now < 164
             assert recorder.routine.steps > before
 
-        before = recorder.routine.backwards
+        before, costs = recorder.routine.backwards, []
         for number in range(100):
             model(batch).sum().backward()
+            costs.append(recorder.hook_seconds)
             if number % 25 == 0:
                 gc.collect(0)
         assert recorder.routine.backwards - before > 80, "it did not resume inside a long step"
+        steps()
+        assert costs == sorted(set(costs)) and recorder.hook_seconds > costs[-1]
 
         batches = iter(torch.utils.data.DataLoader([0] * 99))
         for _ in range(50):
