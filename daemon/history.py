@@ -77,7 +77,7 @@ class History:
     def add(self, timers: Timers) -> None:
         if self._points:
             last = self._points[-1].timers
-            if timers.steps <= last.steps or timers.seconds < last.seconds + 1e-9:
+            if timers.steps <= last.steps or timers.seconds - last.seconds < 1e-9:
                 return
         self._points.append(Point(timers, dict(self._readings.sums)))
         # The recent past stays fine-grained; thinning the rest bounds the memory.

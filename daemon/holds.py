@@ -9,6 +9,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stepwatch.daemon.messages import Word
+
 log = logging.getLogger("stepwatch")
 
 HOLD_SECONDS = 7 * 86400
@@ -22,7 +24,7 @@ Key = tuple[str, int, str]
 
 class _Hold(Struct, frozen=True):
     workload: Key
-    reason: str
+    reason: Word
     seconds_left: float  # not a date, which a jump of the clock would pass
     process: str | None = None  # the one taken for dead
 

@@ -44,10 +44,11 @@ def look_up(pid: int, settings: Settings, proc: Path) -> Process | None:
     except OSError:
         return None
     # The effective uid, which is also what the socket's credentials hold.
-    uid, place = re.search(r"^Uid:\s+\d+\s+(\d+)", status, re.MULTILINE), place_of(pid, proc)
-    if uid is None or place is None:
+    uid, place = re.search(r"^Uid:\s+\d+\s+([0-9]{1,10})\b", status, re.MULTILINE), place_of(pid, proc)
+    start_ticks = re.match(r"(?:\s+\S+){19}\s+([0-9]{1,20})\b", stat.rpartition(")")[2])
+    if uid is None or place is None or start_ticks is None:
         return None
-    seconds_after_boot = int(stat.rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    seconds_after_boot = int(start_ticks[1]) / os.sysconf("SC_CLK_TCK")
     age = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)) - seconds_after_boot
     return Process(allocation_of(int(uid[1]), place, settings), place.recognised, time.time() - max(age, 0))
 

@@ -84,7 +84,7 @@ class IdleCores:
                 yield from ((1 if controllers else 2, str(group)) for group in (path, *path.parents))
 
     def _read_quota(self, version: int, group: str) -> _Quota | None:
-        with contextlib.suppress(OSError, ValueError, KeyError, ZeroDivisionError):
+        with contextlib.suppress(OSError, ValueError, KeyError, ArithmeticError):
             return self._read_v1(group) if version == 1 else self._read_v2(group)
         return None
 

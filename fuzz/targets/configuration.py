@@ -19,6 +19,7 @@ from stepwatch.analysis.results import Analysis
 from stepwatch.analysis.roofline import under_roofs
 from stepwatch.cli.render import print_peaks
 from stepwatch.daemon import settings
+from stepwatch.daemon.holds import Holds
 from stepwatch.daemon.peaks import StoredPeaks
 from stepwatch.daemon.toml_file import SettingsError
 from stepwatch.dashboards import settings as site_settings
@@ -92,6 +93,27 @@ def _with_roofline() -> Analysis:
     return next(analysis for analysis in analyses if analysis.roofline)
 
 
+_HELD = ("ada", 1000, "train")
+
+
+def check_holds(data: bytes) -> None:
+    folder = written("state/holds.json", data).parent
+    holds = Holds(folder)
+    holds.place(("eve", 1001, "train"), "stays_slow")
+    holds.save()
+    assert Holds(folder).reason(("eve", 1001, "train")) is not None
+    assert (holds.reason(_HELD) or "").isprintable()
+    for path in folder.glob("holds.*"):
+        path.unlink()
+
+
+def hold_files() -> Iterator[bytes]:
+    holds = Holds(written("seed/empty", b"").parent)
+    holds.place(_HELD, "died_in_window", "a1")
+    holds.save()
+    yield scratch("seed/holds.json").read_bytes()
+
+
 def check_peaks(data: bytes) -> None:
     written("state/peaks/GPU-0.json", data)
     stored = StoredPeaks(scratch("state")).by_uuid()
@@ -119,4 +141,5 @@ TARGETS = {
     "setting_values": Target(check_variables, variables, mutate_text),
     "monitoring_toml": Target(check_site_file, site_files, mutate_text),
     "peaks": Target(check_peaks, peak_files, mutate_json),
+    "holds": Target(check_holds, hold_files, mutate_json),
 }

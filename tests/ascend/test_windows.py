@@ -9,6 +9,7 @@ import pytest
 
 from stepwatch.agent import wire
 from tests.ascend.jobs import WITH_TORCH, WITHOUT_TORCH, start_job
+from tests.support.agents import receive
 from tests.support.ascend_double import AscendDouble
 from tests.support.processes import STEPWATCH, line_of
 
@@ -75,13 +76,12 @@ def test_the_daemon_hears_of_a_window_without_waiting_for_the_next_report(node, 
         with listener.accept()[0] as agent:
             agent.settimeout(50)
             wire.send(agent, {"type": "settings", "report_seconds": 60})
-            while wire.receive(agent)["type"] != "report":
-                pass
+            receive(agent, "report")
             wire.send(agent, {"type": "open_window", "gap_seconds": 0})
-            while not wire.receive(agent)["window_open"]:
+            while not receive(agent, "report")["window_open"]:
                 pass
             (node.folder / "hold").unlink()
-            while wire.receive(agent)["window_open"]:
+            while receive(agent, "report")["window_open"]:
                 pass
     ((parser, _, _),) = job.wait_for(double.parsers, "the parser")
     job.popen.terminate()
