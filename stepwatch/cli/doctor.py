@@ -141,5 +141,11 @@ def _check_daemon() -> Iterator[Check]:
         return
     running = [workload for workload in status["workloads"] if workload["state"] != "ended"]
     yield Check("ok", f"The daemon ({status['version']}) answers; your training processes: {len(running)}")
+    # Its sandbox, or a pause, can keep the daemon from a driver that this command reaches.
+    for source in status["sources"]:
+        if not source["up"]:
+            yield Check(
+                "note", f"In the daemon, {source['name']} is down: {source['reason']}", source["remedy"]
+            )
     for name, off in sorted({(w["name"], w["windows_off"]) for w in running if w["windows_off"]}):
         yield Check("note", f"{name} gets no windows ({off})", WINDOWS_OFF.get(off, ""))

@@ -32,6 +32,17 @@ def test_a_pause_frees_the_driver_and_the_new_layout_is_found_after_it(node):
     assert daemon.value("stepwatch_source_errors_total", source="nvml") == 0
 
 
+def test_doctor_says_that_the_daemon_lacks_a_driver_which_works(node):
+    double = NvmlDouble(node.folder, [h100()])
+    daemon = node.serve(env=double.env)
+    daemon.ask({"type": "pause", "seconds": 3600})
+    daemon.wait_for(lambda: daemon.value("stepwatch_source_up", source="nvml") == 0, "the pause")
+
+    output = node.command("doctor", "--python", "false", env=double.env).stdout
+    assert "ok    GPU 0" in output
+    assert "note  In the daemon, nvml is down: paused\n      Wait for the pause to end" in output
+
+
 def test_a_machine_with_no_accelerator_has_nothing_to_pause(node):
     daemon = node.serve(env=NvmlDouble(node.folder, []).env)
 
