@@ -7,6 +7,7 @@ plain steps just before. The control profiles nothing. Run `python -m benchmarks
 import os
 import statistics
 import tempfile
+import warnings
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -29,7 +30,7 @@ def extra_seconds(loop, action, repeats):
 
     extras = []
     for _ in range(repeats):
-        steps, usual = [], run(8)
+        steps, usual = [], run(6)
         began = finished_at()
         action(step)
         extras.append(finished_at() - began - len(steps) * usual)
@@ -53,6 +54,7 @@ def torch_profiler(activities):
 
 
 def main():
+    warnings.filterwarnings("ignore", ".*Profiler clears events")
     os.environ["STEPWATCH_SOCKET"] = os.devnull
     stepwatch.start()
     ours = {

@@ -151,7 +151,7 @@ class StepRecorder(Presence):
             routine.begin(self.timers.started_ns, steps)
 
     def _end_routine(self) -> None:
-        began, self._routine_began = self._routine_began, None
+        began, self._routine_began, self.routine.on = self._routine_began, None, False
         if began is None:
             return
         if began is self.routine.done:
