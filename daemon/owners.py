@@ -20,6 +20,7 @@ from stepwatch.readings import Allocation, Device, DeviceProcess, Holder
 log = logging.getLogger("stepwatch")
 
 BUSY_UTILIZATION = 0.05
+_RETRY_SWEEPS_APART = 5  # for a process whose owner could not be found
 
 
 def in_host_pid_namespace(proc: Path = PROC) -> bool:
@@ -62,6 +63,9 @@ class Owners:
         self._granted_at: dict[tuple[DeviceId, Allocation, str], float] = {}
         self._slurm_users: dict[str, str] = {}  # learnt from processes, where the prolog names no user
         self._unmatched: set[DeviceId] = set()
+        self._inputs: object = None
+        self._latest: tuple[tuple[Device, ...], tuple[Holder, ...]] = (), ()
+        self._repeats = 0
 
     def attribute(
         self,
@@ -70,10 +74,10 @@ class Owners:
         agents: Mapping[str, Collection[str]],
         settings: Settings,
     ) -> tuple[tuple[Device, ...], tuple[Holder, ...]]:
-        """`agents` has the owners of the training processes that say they use each device."""
+        """`agents` has the owners of the training processes that say they use each device. May block."""
         for device in devices:
             self._note_processes(device, settings)
-        granted = self._by_device(devices, grants)
+        granted, known_users = self._by_device(devices, grants), self._slurm_users
         self._learn_slurm_users(granted)
         marked, holders = [], []
         for device in devices:
@@ -85,7 +89,31 @@ class Owners:
             marked.append(
                 replace(device, shared=shared, unattributed_processes=unattributed if listed else None)
             )
-        return tuple(marked), tuple(holders)
+        # Knowing one job's user can tell whose another process is, in the next round.
+        self._inputs = _inputs(devices, grants, agents) if self._slurm_users == known_users else None
+        self._latest, self._repeats = (tuple(marked), tuple(holders)), 0
+        return self._latest
+
+    def repeat(
+        self, devices: Sequence[Device], grants: Sequence[Grant], agents: Mapping[str, Collection[str]]
+    ) -> tuple[tuple[Device, ...], tuple[Holder, ...]] | None:
+        """What `attribute` would give, if its latest answer still holds. Never blocks."""
+        self._repeats += 1
+        if self._inputs != _inputs(devices, grants, agents):
+            return None
+        if self._repeats >= _RETRY_SWEEPS_APART and any(
+            self._needs_look_up(seen.process) for each in self._processes.values() for seen in each.values()
+        ):
+            return None
+        before, holders = self._latest
+        marked = [
+            replace(device, shared=old.shared, unattributed_processes=old.unattributed_processes)
+            for device, old in zip(devices, before, strict=True)
+        ]
+        return tuple(marked), holders
+
+    def _needs_look_up(self, process: Process | None) -> bool:
+        return self._pids_are_ours and (process is None or process.allocation.owner == UNKNOWN_OWNER)
 
     def _note_processes(self, device: Device, settings: Settings) -> None:
         if device.processes is None:
@@ -94,7 +122,7 @@ class Owners:
         for pid in (each.pid for each in device.processes):
             seen = (before or {}).get(pid)
             process = seen.process if seen else None
-            if self._pids_are_ours and (process is None or process.allocation.owner == UNKNOWN_OWNER):
+            if self._needs_look_up(process):
                 process = look_up(pid, settings, self._proc)
             # What was there before the daemon has held the device since it started, for all we know.
             since = seen.since if seen else process.started_at if process and before is None else now
@@ -158,6 +186,13 @@ class Owners:
             if not use.granted:
                 use.since = min(use.since, since)
         return unplaced, unplaced + unattributed
+
+
+def _inputs(
+    devices: Sequence[Device], grants: Sequence[Grant], agents: Mapping[str, Collection[str]]
+) -> object:
+    """All that owners depend on, beside the processes' own files."""
+    return [(d.uuid, d.up, d.index, d.minor, d.gpu_instance_id, d.processes) for d in devices], grants, agents
 
 
 def _grant_of(found: Allocation, granted: Sequence[Allocation]) -> Allocation | None:

@@ -5,16 +5,19 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
+from functools import partial
+from typing import Any
 
-from apscheduler.executors.debug import DebugExecutor
+from apscheduler.executors.base import BaseExecutor
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 
 log = logging.getLogger("stepwatch")
 
-CLOCK_CHECK_SECONDS = 5.0
+_LONGEST_SLEEP_SECONDS = 2.0
 
-Job = Callable[[], Awaitable[None]]
+# A job that has nothing to wait for may return None, and then costs no task.
+Job = Callable[[], Awaitable[None] | None]
 
 
 class _Beat(BaseTrigger):  # type: ignore[misc]
@@ -27,20 +30,50 @@ class _Beat(BaseTrigger):  # type: ignore[misc]
         return previous + self.interval * max(1, (now - previous) // self.interval + 1)
 
 
+class _AtOnce(BaseExecutor):  # type: ignore[misc]
+    """Calls a job on the event loop, without the counts, events and log records that nothing here reads."""
+
+    def submit_job(self, job: Any, run_times: object) -> None:
+        job.func(*job.args)
+
+    _do_submit_job = submit_job
+
+
+class _Scheduler(AsyncIOScheduler):  # type: ignore[misc]
+    def _start_timer(self, wait_seconds: float | None) -> None:
+        """APScheduler's own timer wakes the loop a second time, as if from another thread."""
+        self._stop_timer()
+        if wait_seconds is None:
+            return
+        if wait_seconds > _LONGEST_SLEEP_SECONDS:
+            self._survive_clock_jump()
+        self._timeout = self._eventloop.call_later(min(wait_seconds, _LONGEST_SLEEP_SECONDS), self._on_time)
+
+    def _on_time(self) -> None:
+        self._timeout = None
+        self._start_timer(self._process_jobs())
+
+    def _survive_clock_jump(self) -> None:
+        """APScheduler goes by the wall clock, and would sleep through the time that it was set back."""
+        now = datetime.now(timezone.utc)
+        for job in self.get_jobs():
+            if job.next_run_time > now + 2 * job.trigger.interval:
+                job.modify(next_run_time=now)
+
+
 class Schedule:
     """Waking up costs more than most jobs do, so jobs with one period share a timer, and timers one beat."""
 
     def __init__(self, errors: Counter[str]) -> None:
         self._errors = errors
-        self._running: dict[Job, asyncio.Task[None]] = {}
+        self._running: dict[Job, asyncio.Future[None]] = {}
         logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it logs every run
-        self._scheduler = AsyncIOScheduler(
+        self._scheduler = _Scheduler(
             timezone=timezone.utc,
-            executors={"default": DebugExecutor()},  # calls `start` at once, on the event loop
+            executors={"default": _AtOnce()},
             job_defaults={"coalesce": True, "misfire_grace_time": None},
         )
         self._scheduler.start()
-        self._clock_check = asyncio.create_task(self._survive_clock_jumps())
 
     def plan(self, periods: Mapping[Job, float]) -> None:
         """Replaces the earlier plan. Each job first runs one period from now."""
@@ -60,29 +93,24 @@ class Schedule:
     def start(self, jobs: Sequence[Job]) -> None:
         """Skips a job whose last run is still going."""
         for job in jobs:
-            if job not in self._running:
-                self._running[job] = asyncio.create_task(self._run(job))
+            try:
+                if job not in self._running and (rest := job()):
+                    self._running[job] = task = asyncio.ensure_future(rest)
+                    task.add_done_callback(partial(self._finish, job))
+            except Exception as error:
+                self._note_failure(job, error)
 
     def close(self) -> None:
         self._scheduler.remove_all_jobs()  # the shutdown comes only with the loop's next turn
         self._scheduler.shutdown(wait=False)
-        for task in (self._clock_check, *self._running.values()):
+        for task in self._running.values():
             task.cancel()
 
-    async def _run(self, job: Job) -> None:
-        try:
-            await job()
-        except Exception:
-            self._errors["scheduler"] += 1
-            log.exception("the job %s failed", job.__name__)
-        finally:
-            del self._running[job]
+    def _finish(self, job: Job, task: asyncio.Future[None]) -> None:
+        del self._running[job]
+        if not task.cancelled() and (error := task.exception()):
+            self._note_failure(job, error)
 
-    async def _survive_clock_jumps(self) -> None:
-        """APScheduler goes by the wall clock, and would sleep through the time that it was set back."""
-        while True:
-            await asyncio.sleep(CLOCK_CHECK_SECONDS)
-            now = datetime.now(timezone.utc)
-            for job in self._scheduler.get_jobs():
-                if job.next_run_time > now + 2 * job.trigger.interval:
-                    job.modify(next_run_time=now)
+    def _note_failure(self, job: Job, error: BaseException) -> None:
+        self._errors["scheduler"] += 1
+        log.error("the job %s failed", job.__name__, exc_info=error)

@@ -8,7 +8,7 @@ import os
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -111,7 +111,7 @@ class Daemon:
         self._schedule.plan(
             {
                 self._steer_windows: min(1.0, interval),
-                self._sample_devices: interval,
+                self._begin_sweep: interval,
                 self._sample_host: interval * HOST_SAMPLES_APART,
                 self._sample_grants: min(GRANTS_SECONDS, interval * 5),
                 self._give_back_memory: interval * TIDYING_SAMPLES_APART,
@@ -143,25 +143,51 @@ class Daemon:
         """Whether the driver is free. No seconds end the pause."""
         sampler = self._sampling.sampler
         if not seconds:
-            await asyncio.to_thread(sampler.resume)
+            async with self._sampler_to_a_thread():
+                await asyncio.to_thread(sampler.resume)
             return True
         log.info("letting go of the driver for %g s", seconds)
-        released = await asyncio.to_thread(sampler.pause, seconds)
+        async with self._sampler_to_a_thread():
+            released = await asyncio.to_thread(sampler.pause, seconds)
         await self._sample_devices()  # so that the next scrape already shows the pause
         return released
 
     async def _sample_first(self) -> None:
-        await self._sample_grants()
+        if polling := self._sample_grants():
+            await polling
         await self._sample_devices()
 
-    async def _sample_grants(self) -> None:
-        if self._sampling.schedulers.worth_polling(self.settings):
-            await asyncio.to_thread(self._sampling.schedulers.poll, self.settings)
+    def _sample_grants(self) -> Awaitable[None] | None:
+        schedulers, settings = self._sampling.schedulers, self.settings
+        return asyncio.to_thread(schedulers.poll, settings) if schedulers.worth_polling(settings) else None
+
+    def _begin_sweep(self) -> Awaitable[None] | None:
+        if self._device_turn.locked() or self._sampling.ask(self._on_answer):
+            return None
+        return self._sample_devices()
+
+    def _on_answer(self) -> None:
+        self._schedule.start([self._end_sweep])
+
+    def _end_sweep(self) -> Awaitable[None] | None:
+        if not self._sampling.take_answer(self._workloads.owners_by_device()):
+            return self._sample_devices()
+        self._use_sweep()
+        return None
+
+    @contextlib.asynccontextmanager
+    async def _sampler_to_a_thread(self) -> AsyncIterator[None]:
+        async with self._device_turn:
+            self._sampling.stop_watching()
+            yield
 
     async def _sample_devices(self) -> None:
-        async with self._device_turn:
+        async with self._sampler_to_a_thread():
             agents = self._workloads.owners_by_device()
             await asyncio.to_thread(self._sampling.sample_devices, agents, self.settings)
+        self._use_sweep()
+
+    def _use_sweep(self) -> None:
         self._sampling.sweep = self._workloads.without_profiled_readings(
             self._sampling.sweep, time.monotonic()
         )
@@ -182,11 +208,10 @@ class Daemon:
         self._peaks = self._stored_peaks.by_uuid()
         self._sampling.sample_host(pids)
 
-    async def _steer_windows(self) -> None:
+    def _steer_windows(self) -> Awaitable[None] | None:
         for trainer in self._workloads.trainers:
             trainer.steer(time.monotonic(), self.settings)
-        if self._holds.unsaved:
-            await asyncio.to_thread(self._holds.save)
+        return asyncio.to_thread(self._holds.save) if self._holds.unsaved else None
 
     def _publish(self) -> None:
         now, sampling = time.monotonic(), self._sampling

@@ -12,7 +12,7 @@ import psutil
 
 import stepwatch
 from stepwatch.daemon.children import child_environment
-from stepwatch.daemon.devices.backend import READ, RELEASE, Failure, Message
+from stepwatch.daemon.devices.backend import READ, RELEASE, Failure, Message, Reading
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 EXIT_WAIT_SECONDS = 0.2
@@ -32,6 +32,7 @@ def _lean_python() -> tuple[list[str], dict[str, str]]:
 class DriverProcess:
     def __init__(self, source: str, interval: float) -> None:
         self._received = b""
+        self._peeked: Message | None = None
         python, environment = _lean_python()
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_error:
@@ -47,6 +48,9 @@ class DriverProcess:
             )
             on_error.pop_all()
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def ask(self) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead child
             self._socket.send(READ)
@@ -57,11 +61,20 @@ class DriverProcess:
             self._socket.send(RELEASE)
             self._process.wait(seconds)
 
+    def has_reading(self) -> bool:
+        """Whether the next message is here, and is a reading. Does not wait."""
+        self._peeked = self.receive(0.0)
+        return isinstance(self._peeked, Reading)
+
     def receive(self, until: float) -> Message | None:
         """The next message, or `None` if there is none by the monotonic time `until`."""
+        if self._peeked is not None:
+            message, self._peeked = self._peeked, None
+            return message
         while b"\n" not in self._received:
             try:
-                self._socket.settimeout(max(0.0, until - time.monotonic()))
+                if (seconds := max(0.0, until - time.monotonic())) != self._socket.gettimeout():
+                    self._socket.settimeout(seconds)
                 data = self._socket.recv(1 << 16)
             except (TimeoutError, BlockingIOError):
                 return None

@@ -1,12 +1,13 @@
 """The host's processors, memory, disks and network, and the share of each training process."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
 import psutil
 
-from stepwatch.daemon.devices.cpu import CpuMeter, memory_used_and_total
+from stepwatch.daemon.devices.cpu import CpuMeter, memory_used_and_total, read_kernel_file
 from stepwatch.daemon.devices.process_watcher import ProcessWatcher
 from stepwatch.readings import Host
 
@@ -14,6 +15,11 @@ __all__ = ["HostSampler", "ProcessWatcher"]
 
 T = TypeVar("T")
 Pair = tuple[int, int]
+
+_SECTOR_BYTES = 512
+# A name, and what came in and what went out: sectors in /proc/diskstats, and bytes in /proc/net/dev.
+_DISK = re.compile(r"^ *\d+ +\d+ (\S+) \d+ \d+ (\d+) \d+ \d+ \d+ (\d+)", re.MULTILINE)
+_LINK = re.compile(r"^ *(\S+): *(\d+)(?: +\d+){7} +(\d+)", re.MULTILINE)
 
 
 class Traffic:
@@ -53,6 +59,11 @@ def _if_readable(read: Callable[[], T]) -> T | None:
         return None
 
 
+def _counters(path: str, row: re.Pattern[str], unit: int = 1) -> dict[str, Pair]:
+    rows = row.findall(os.fsdecode(read_kernel_file(path)))
+    return {name: (int(inward) * unit, int(outward) * unit) for name, inward, outward in rows}
+
+
 class HostSampler:
     def __init__(self) -> None:
         self._cores = psutil.cpu_count()
@@ -76,15 +87,15 @@ class HostSampler:
         )
 
     def _disk_bytes(self) -> Pair | None:
-        disks = psutil.disk_io_counters(perdisk=True, nowrap=False)
-        return self._disks.add({name: (disk.read_bytes, disk.write_bytes) for name, disk in disks.items()})
+        disks = _counters("/proc/diskstats", _DISK, _SECTOR_BYTES) or {
+            name: (disk.read_bytes, disk.write_bytes)
+            for name, disk in psutil.disk_io_counters(perdisk=True, nowrap=False).items()
+        }
+        return self._disks.add(disks)
 
     def _network_bytes(self) -> Pair | None:
-        links = psutil.net_io_counters(pernic=True, nowrap=False)
-        return self._network.add(
-            {
-                name: (link.bytes_recv, link.bytes_sent)
-                for name, link in links.items()
-                if name not in ("lo", "lo0")
-            }
-        )
+        links = _counters("/proc/net/dev", _LINK) or {
+            name: (link.bytes_recv, link.bytes_sent)
+            for name, link in psutil.net_io_counters(pernic=True, nowrap=False).items()
+        }
+        return self._network.add({name: pair for name, pair in links.items() if name not in ("lo", "lo0")})

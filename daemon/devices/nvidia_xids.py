@@ -35,10 +35,13 @@ class XidWatch:
             return faults
         for _ in range(_MOST_EVENTS_PER_SWEEP):
             try:
-                card, code = self._events.take()
+                event = self._events.take()
             except ReadError as error:
                 self._tally.errors += not isinstance(error, NoData | Unsupported)
                 break
-            if (uuid := self._uuids.get(nvml.address(card))) and self._tally.accepts(code, 0, _HIGHEST_CODE):
+            if event is None:
+                break
+            card, code = event
+            if (uuid := self._uuids.get(card)) and self._tally.accepts(code, 0, _HIGHEST_CODE):
                 faults.append(Fault(uuid, code, time.time()))
         return faults

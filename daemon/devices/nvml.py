@@ -45,6 +45,8 @@ _START_FAILURES = {
 
 # The member of nvmlValue_t for each nvmlValueType_t.
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_NOT_AVAILABLE = 2**64 - 1
+_USUAL_PROCESSES = 64
 
 
 def _error(code: int) -> ReadError:
@@ -61,6 +63,11 @@ def _call(name: str, *arguments: object) -> Any:
         raise _error(error.value) from None
     except UnicodeDecodeError:  # some WSL2 drivers return a name that is not text
         raise ReadError(name) from None
+
+
+def _c_function(name: str) -> Any:
+    """For the frequent calls whose wrapper in pynvml costs more than they do. It returns NVML's code."""
+    return _call("_nvmlGetFunctionPointer", name)
 
 
 def _call_either(name: str, other_name: str, *arguments: object) -> Any:
@@ -252,7 +259,18 @@ def vgpu_licensed(device: Handle) -> bool:
 
 def process_memory(device: Handle) -> list[tuple[int, int | None]]:
     """The pid and bytes of each compute process."""
-    return [(each.pid, each.usedGpuMemory) for each in _call("nvmlDeviceGetComputeRunningProcesses", device)]
+    # pynvml asks twice, first for the length, and the driver does the work both times.
+    listed, count = (pynvml.c_nvmlProcessInfo_t * _USUAL_PROCESSES)(), ctypes.c_uint(_USUAL_PROCESSES)
+    code = _c_function("nvmlDeviceGetComputeRunningProcesses_v3")(device, ctypes.byref(count), listed)
+    if code == pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
+        crowd = _call("nvmlDeviceGetComputeRunningProcesses_v3", device)
+        return [(each.pid, each.usedGpuMemory) for each in crowd]
+    if code:
+        raise _error(code)
+    return [
+        (each.pid, None if (used := each.usedGpuMemory) == _NOT_AVAILABLE else used)
+        for each in listed[: count.value]
+    ]
 
 
 def process_samples(device: Handle, after: int) -> list[tuple[int, int, int]]:
@@ -263,15 +281,21 @@ def process_samples(device: Handle, after: int) -> list[tuple[int, int, int]]:
 
 class XidEvents:
     def __init__(self) -> None:
+        self._wait = _c_function("nvmlEventSetWait_v2")
         self._set = _call("nvmlEventSetCreate")
+        self._event = ctypes.pointer(pynvml.c_nvmlEventData_t())
 
     def watch(self, device: Handle) -> None:
         _call("nvmlDeviceRegisterEvents", device, pynvml.nvmlEventTypeXidCriticalError, self._set)
 
-    def take(self) -> tuple[Handle, int]:
-        """The device and code of the oldest waiting event. Raises `NoData` rather than wait."""
-        event = _call("nvmlEventSetWait_v2", self._set, 0)
-        return Handle(event.device), event.eventData
+    def take(self) -> tuple[int | None, int] | None:
+        """The device's address and the code of the oldest event, if one is waiting."""
+        code = self._wait(self._set, self._event, 0)
+        if code == pynvml.NVML_ERROR_TIMEOUT:
+            return None
+        if code:
+            raise _error(code)
+        return address(self._event.contents.device), self._event.contents.eventData
 
 
 def gpm_supported(device: Handle) -> bool:

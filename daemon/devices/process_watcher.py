@@ -1,6 +1,7 @@
 """CPU time and memory of training processes, each with its descendants."""
 
 import contextlib
+import os
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -55,7 +56,10 @@ class ProcessWatcher:
         self._idle_cores = IdleCores()
 
     def sample(self, pids: Collection[int]) -> dict[int, ProcessUsage]:
-        """Leaves out processes that are gone or hidden, and forgets those that are not asked for."""
+        """Leaves out processes that are gone or hidden, and forgets those that are not asked for.
+
+        The caller's own process gets no idle cores, since only a job can use them.
+        """
         if not pids:
             self._parents = {}  # while nobody looks, pids get reused unnoticed
         children = self._children_by_parent() if pids else {}
@@ -77,7 +81,7 @@ class ProcessWatcher:
                 memory_bytes=family[root].resident_bytes
                 + sum(private[process] for process in family if process is not root),
                 children=len(family) - 1,
-                idle_cores=self._idle_cores.of(root.pid),
+                idle_cores=None if root.pid == os.getpid() else self._idle_cores.of(root.pid),
             )
             for root, family in families.items()
         }

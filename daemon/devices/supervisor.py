@@ -71,6 +71,15 @@ class Supervisor:
         elif time.monotonic() >= self._start_by:
             self._fail(_TIMEOUT)
 
+    def is_dormant(self) -> bool:
+        """The machine has none of this vendor's hardware, and it is too early to look again."""
+        return self._child is None and self._is_absent() and time.monotonic() < self._retry_at
+
+    def steady_child(self) -> DriverProcess | None:
+        """The child, if a reading from it is all that the next sweep needs."""
+        checkup = (self._readings + 1) % _READINGS_PER_CHECKUP == 0
+        return self._child if self._start_by is None and not checkup else None
+
     def ask(self) -> None:
         if self._child and self._start_by is None:
             self._child.ask()

@@ -1,8 +1,11 @@
 import os
+import sys
 
 import psutil
 import pytest
 
+from stepwatch.daemon.devices import cpu
+from stepwatch.daemon.devices import host as host_module
 from stepwatch.daemon.devices.cpu import CpuTime
 from stepwatch.daemon.devices.host import HostSampler, Traffic
 from stepwatch.daemon.devices.idle_cores import IdleCores
@@ -27,10 +30,40 @@ def test_an_unreadable_part_leaves_the_rest(monkeypatch):
     def hidden(**options):
         raise PermissionError
 
+    monkeypatch.setattr(host_module, "read_kernel_file", lambda path: b"")
     monkeypatch.setattr(psutil, "disk_io_counters", hidden)
     host = HostSampler().sample()
 
     assert host.disk_read_bytes is None and host.memory_total_bytes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="psutil reads /proc only there")
+@pytest.mark.parametrize("available", [3000, 0, 9000])
+def test_the_kernels_files_read_as_they_do_with_psutil(tmp_path, monkeypatch, available):
+    sizes = {"MemTotal": 8000, "MemFree": 1000, "MemAvailable": available, "Buffers": 10, "Cached": 20}
+    sizes |= {"Active": 1, "Inactive": 2, "Shmem": 3}
+    numbers = " ".join(map(str, range(101, 117)))
+    files = {
+        "meminfo": "".join(f"{name}: {size:10} kB\n" for name, size in sizes.items()),
+        "diskstats": f" 259       0 fake0n1 {numbers} 0\n   8      16 fake/c0 {numbers} 0\n",
+        "net/dev": f"Inter-|\n face |\n    lo: {numbers}\nfake0.12:{numbers}\n fake1:    {numbers}\n",
+        "stat": "cpu  1 2 3 4 5 6 7 8 9 10\n",
+    }
+    (tmp_path / "net").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+
+    def sample(read):
+        for module in (cpu, host_module):
+            monkeypatch.setattr(module, "read_kernel_file", read)
+        return HostSampler().sample()
+
+    by_psutil = sample(lambda path: b"")
+    assert (by_psutil.disk_read_bytes, by_psutil.network_sent_bytes) == (2 * 103 * 512, 2 * 109)
+    for name in ("disk_io_counters", "net_io_counters"):
+        monkeypatch.delattr(psutil, name)
+    assert sample(lambda path: files[path.removeprefix("/proc/")].encode()) == by_psutil
 
 
 def test_traffic_counts_hardware_once_and_never_falls(tmp_path):
