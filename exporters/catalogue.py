@@ -23,7 +23,9 @@ health.add("refusals_total", "Requests over the socket that were refused.", lamb
 health.field("stored_trace_bytes", "stored_trace_bytes", "Disk space that traces use.")
 
 sources: Group[Source] = Group(_TITLE, ("source",), lambda s: (((each.name,), each) for each in s.sources))
-sources.field("source_up", "up", "Whether a source of readings (nvml, cpu, host) works.")
+sources.field(
+    "source_up", "up", "Whether a source of readings (nvml, dcmi, cpu, host, kubelet, slurm) works."
+)
 sources.add(
     "source_down_info",
     "1, with the reason, while it does not.",
