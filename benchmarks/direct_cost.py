@@ -24,7 +24,7 @@ DEFAULTS = load({}, {})
 # The scale, and how many windows to measure. One in four has operators and shapes.
 LOOPS = {"GPU-bound": (256, 8), "launch-bound": (None, 8), "compiled": (256, 8), "30-second steps": (16, 2)}
 # With no scale given, windows get about this share, however little of the budget the timers leave.
-SCALED_SHARE = 0.2
+SCALED_SHARE = 0.25
 # A window's pauses come before and after its steps, and its record is sent after that.
 WINDOW_SECONDS = 0.5
 NEARBY_SECONDS = 0.6

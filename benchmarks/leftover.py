@@ -93,7 +93,7 @@ def one_round(_number):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, choices=T_95, default=32)
+    parser.add_argument("--rounds", type=int, choices=T_95, default=16)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*Profiler clears events")

@@ -13,7 +13,7 @@ import psutil
 from tests.support.processes import new_node
 
 JOB = """
-    import os, torch, torch.distributed as dist
+    import os, time, torch, torch.distributed as dist
     gpu = torch.cuda.is_available()
     device = "cuda" if gpu else "cpu"
     dist.init_process_group("nccl" if gpu else "gloo", store=dist.HashStore(), rank=0, world_size=1)
@@ -23,6 +23,7 @@ JOB = """
     for batch in torch.utils.data.DataLoader(rows, None, num_workers=1, pin_memory=gpu):
         model(batch.to(device, non_blocking=True)).mean().backward()
         optimizer.step()
+        time.sleep(0.002)  # leaves the device to the other job
         if os.path.exists("stop"):
             break
     dist.destroy_process_group()
@@ -52,6 +53,8 @@ def main(wanted):
             counts.append(len(kernels))
             for name, process in processes.items():
                 readings[name].append(psutil.Process(process.pid).memory_info().rss / 1e6)
+            latest = (f"{name} {megabytes[-1]:.1f}" for name, megabytes in readings.items())
+            print(f"{len(kernels)} windows; MB:", ", ".join(latest), flush=True)
         for each, process in ((node, job), (other, control)):
             (each.folder / "stop").touch()
             process.finish()
@@ -62,7 +65,7 @@ def main(wanted):
     first = round(FILLING * len(counts))
     for name, megabytes in readings.items():
         slope = statistics.linear_regression(counts[first:], megabytes[first:]).slope
-        print(f"{name:15}{slope * 1e3:+6.1f} kB a window; MB:", *(f"{each:.0f}" for each in megabytes[::3]))
+        print(f"{name:15}{slope * 1e3:+6.1f} kB a window")
 
 
 if __name__ == "__main__":

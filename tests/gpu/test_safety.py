@@ -129,7 +129,7 @@ def test_five_hundred_windows_beside_a_pinned_loader_and_nccl(node):
         grown = megabytes[-1] - megabytes[1]
         open("figures", "w").write(f"kernels {set(kernels)}; MB every 20 windows: {megabytes}")
         assert 0 < min(kernels) == max(kernels), kernels
-        # Not flat: native memory grows by about 0.12 MB a window.
+        # Not flat: CUPTI keeps about 80 kB each time that it is detached.
         assert grown < 0.2 * 460, megabytes
         dist.destroy_process_group()
         """,
