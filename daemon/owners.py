@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,8 @@ log = logging.getLogger("stepwatch")
 
 BUSY_UTILIZATION = 0.05
 _RETRY_SWEEPS_APART = 5  # for a process whose owner could not be found
+
+Owned = tuple[tuple[Device, ...], tuple[Holder, ...]]
 
 
 def in_host_pid_namespace(proc: Path = PROC) -> bool:
@@ -64,8 +66,8 @@ class Owners:
         self._slurm_users: dict[str, str] = {}  # learnt from processes, where the prolog names no user
         self._unmatched: set[DeviceId] = set()
         self._inputs: object = None
-        self._latest: tuple[tuple[Device, ...], tuple[Holder, ...]] = (), ()
-        self._repeats = 0
+        self._latest: Owned = (), ()
+        self._sweeps_without_look_up = 0
 
     def attribute(
         self,
@@ -73,10 +75,40 @@ class Owners:
         grants: Sequence[Grant],
         agents: Mapping[str, Collection[str]],
         settings: Settings,
-    ) -> tuple[tuple[Device, ...], tuple[Holder, ...]]:
+    ) -> Owned:
         """`agents` has the owners of the training processes that say they use each device. May block."""
+        self._sweeps_without_look_up = 0
         for device in devices:
-            self._note_processes(device, settings)
+            self._note_processes(device, lambda pid: look_up(pid, settings, self._proc))
+        return self._join(devices, grants, agents)
+
+    def attribute_at_once(
+        self, devices: Sequence[Device], grants: Sequence[Grant], agents: Mapping[str, Collection[str]]
+    ) -> Owned | None:
+        """Never blocks, and gives `None` if a process has to be looked up."""
+        self._sweeps_without_look_up += 1
+        if self._sweeps_without_look_up >= _RETRY_SWEEPS_APART and any(
+            self._needs_look_up(seen.process) for each in self._processes.values() for seen in each.values()
+        ):
+            return None
+        if self._inputs == _inputs(devices, grants, agents):
+            before, holders = self._latest
+            marked = [
+                replace(device, shared=old.shared, unattributed_processes=old.unattributed_processes)
+                for device, old in zip(devices, before, strict=True)
+            ]
+            return tuple(marked), holders
+        if any(
+            each.pid not in self._processes.get(d.uuid, ()) for d in devices for each in d.processes or ()
+        ):
+            return None
+        for device in devices:
+            self._note_processes(device, None)
+        return self._join(devices, grants, agents)
+
+    def _join(
+        self, devices: Sequence[Device], grants: Sequence[Grant], agents: Mapping[str, Collection[str]]
+    ) -> Owned:
         granted, known_users = self._by_device(devices, grants), self._slurm_users
         self._learn_slurm_users(granted)
         marked, holders = [], []
@@ -91,39 +123,21 @@ class Owners:
             )
         # Knowing one job's user can tell whose another process is, in the next round.
         self._inputs = _inputs(devices, grants, agents) if self._slurm_users == known_users else None
-        self._latest, self._repeats = (tuple(marked), tuple(holders)), 0
+        self._latest = tuple(marked), tuple(holders)
         return self._latest
-
-    def repeat(
-        self, devices: Sequence[Device], grants: Sequence[Grant], agents: Mapping[str, Collection[str]]
-    ) -> tuple[tuple[Device, ...], tuple[Holder, ...]] | None:
-        """What `attribute` would give, if its latest answer still holds. Never blocks."""
-        self._repeats += 1
-        if self._inputs != _inputs(devices, grants, agents):
-            return None
-        if self._repeats >= _RETRY_SWEEPS_APART and any(
-            self._needs_look_up(seen.process) for each in self._processes.values() for seen in each.values()
-        ):
-            return None
-        before, holders = self._latest
-        marked = [
-            replace(device, shared=old.shared, unattributed_processes=old.unattributed_processes)
-            for device, old in zip(devices, before, strict=True)
-        ]
-        return tuple(marked), holders
 
     def _needs_look_up(self, process: Process | None) -> bool:
         return self._pids_are_ours and (process is None or process.allocation.owner == UNKNOWN_OWNER)
 
-    def _note_processes(self, device: Device, settings: Settings) -> None:
+    def _note_processes(self, device: Device, find: Callable[[int], Process | None] | None) -> None:
         if device.processes is None:
             return
         before, now, current = self._processes.get(device.uuid), time.time(), {}
         for pid in (each.pid for each in device.processes):
             seen = (before or {}).get(pid)
             process = seen.process if seen else None
-            if self._needs_look_up(process):
-                process = look_up(pid, settings, self._proc)
+            if find and self._needs_look_up(process):
+                process = find(pid)
             # What was there before the daemon has held the device since it started, for all we know.
             since = seen.since if seen else process.started_at if process and before is None else now
             current[pid] = _Seen(process, since)

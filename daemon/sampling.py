@@ -53,7 +53,7 @@ class Sampling:
     def take_answer(self, agents: Mapping[str, Collection[str]]) -> bool:
         """False if the rest of this sweep needs `sample_devices`."""
         sweep = self.sampler.take_answer()
-        if sweep and (owned := self._owners.repeat(sweep.devices, self.schedulers.grants, agents)):
+        if sweep and (owned := self._owners.attribute_at_once(sweep.devices, self.schedulers.grants, agents)):
             self._keep(sweep, *owned)
             return True
         self._unowned = sweep

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from datetime import datetime, timedelta, timezone
 from functools import partial
 from typing import Any
@@ -16,8 +17,9 @@ log = logging.getLogger("stepwatch")
 
 _LONGEST_SLEEP_SECONDS = 2.0
 
-# A job that has nothing to wait for may return None, and then costs no task.
-Job = Callable[[], Awaitable[None] | None]
+# It returns what is left of it: a coroutine, a thread's future, whose end need not wake the loop, or nothing.
+Job = Callable[[], Awaitable[None] | Future[None] | None]
+_Run = asyncio.Future[None] | Future[None]
 
 
 class _Beat(BaseTrigger):  # type: ignore[misc]
@@ -66,7 +68,7 @@ class Schedule:
 
     def __init__(self, errors: Counter[str]) -> None:
         self._errors = errors
-        self._running: dict[Job, asyncio.Future[None]] = {}
+        self._running: dict[Job, _Run] = {}
         logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it logs every run
         self._scheduler = _Scheduler(
             timezone=timezone.utc,
@@ -95,7 +97,8 @@ class Schedule:
         for job in jobs:
             try:
                 if job not in self._running and (rest := job()):
-                    self._running[job] = task = asyncio.ensure_future(rest)
+                    task = rest if isinstance(rest, Future) else asyncio.ensure_future(rest)
+                    self._running[job] = task
                     task.add_done_callback(partial(self._finish, job))
             except Exception as error:
                 self._note_failure(job, error)
@@ -103,10 +106,10 @@ class Schedule:
     def close(self) -> None:
         self._scheduler.remove_all_jobs()  # the shutdown comes only with the loop's next turn
         self._scheduler.shutdown(wait=False)
-        for task in self._running.values():
+        for task in list(self._running.values()):
             task.cancel()
 
-    def _finish(self, job: Job, task: asyncio.Future[None]) -> None:
+    def _finish(self, job: Job, task: _Run) -> None:
         del self._running[job]
         if not task.cancelled() and (error := task.exception()):
             self._note_failure(job, error)

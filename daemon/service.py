@@ -9,6 +9,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
 
 from msgspec.structs import replace
 
@@ -56,7 +57,8 @@ class Daemon:
     async def run(self) -> None:
         """Until SIGTERM or SIGINT. Raises SettingsError or StoreError if it cannot start."""
         stopped, loop = asyncio.Event(), asyncio.get_running_loop()
-        loop.set_default_executor(start_workers())
+        self._workers = start_workers()
+        loop.set_default_executor(self._workers)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stopped.set)
         loop.add_signal_handler(signal.SIGHUP, self._reload)
@@ -84,7 +86,7 @@ class Daemon:
             self._schedule = cleanup.enter_context(contextlib.closing(Schedule(self._errors)))
 
             # Ready means that the first scrape already shows the devices.
-            first = asyncio.gather(self._sample_host(), self._sample_first())
+            first = asyncio.gather(asyncio.wrap_future(self._sample_host()), self._sample_first())
             await asyncio.wait((first, asyncio.ensure_future(stopped.wait())), return_when="FIRST_COMPLETED")
             if stopped.is_set():
                 first.cancel()
@@ -154,12 +156,12 @@ class Daemon:
 
     async def _sample_first(self) -> None:
         if polling := self._sample_grants():
-            await polling
+            await asyncio.wrap_future(polling)
         await self._sample_devices()
 
-    def _sample_grants(self) -> Awaitable[None] | None:
+    def _sample_grants(self) -> Future[None] | None:
         schedulers, settings = self._sampling.schedulers, self.settings
-        return asyncio.to_thread(schedulers.poll, settings) if schedulers.worth_polling(settings) else None
+        return self._workers.submit(schedulers.poll, settings) if schedulers.worth_polling(settings) else None
 
     def _begin_sweep(self) -> Awaitable[None] | None:
         if self._device_turn.locked() or self._sampling.ask(self._on_answer):
@@ -191,6 +193,9 @@ class Daemon:
         self._sampling.sweep = self._workloads.without_profiled_readings(
             self._sampling.sweep, time.monotonic()
         )
+        for trainer in self._workloads.trainers:
+            if trainer.ended_at is None:
+                trainer.usage = self._sampling.usage.get(trainer.peer.pid or 0, trainer.usage)
         self._workloads.advance(self._sampling.sweep.devices, time.monotonic(), self.settings)
         self._memory.note(len(self._workloads.trainers))
         self._publish()
@@ -198,11 +203,9 @@ class Daemon:
     async def _give_back_memory(self) -> None:
         self._memory.give_back(len(self._workloads.trainers))
 
-    async def _sample_host(self) -> None:
+    def _sample_host(self) -> Future[None]:
         running = [trainer for trainer in self._workloads.trainers if trainer.ended_at is None]
-        await asyncio.to_thread(self._read_host, [t.peer.pid for t in running if t.peer.pid])
-        for trainer in running:
-            trainer.usage = self._sampling.usage.get(trainer.peer.pid or 0, trainer.usage)
+        return self._workers.submit(self._read_host, [t.peer.pid for t in running if t.peer.pid])
 
     def _read_host(self, pids: list[int]) -> None:
         self._peaks = self._stored_peaks.by_uuid()

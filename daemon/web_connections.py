@@ -29,15 +29,26 @@ class Connections:
 
     async def accept(self, listener: socket.socket) -> None:
         """Until it is cancelled."""
-        while True:
+        loop, trouble = asyncio.get_running_loop(), asyncio.Event()
+
+        def accept_one() -> None:
+            """One in each turn of the loop, or a flood would starve the clients already here."""
             try:
-                client, address = await asyncio.get_running_loop().sock_accept(listener)
+                client, address = listener.accept()
             except OSError:  # out of descriptors, or the client has already left
-                await asyncio.sleep(0.05)
-                continue
-            self._admit(client, address[0])
-            # A waiting client is accepted without a pause, so a flood would starve those already here.
-            await asyncio.sleep(0)
+                trouble.set()
+            else:
+                client.setblocking(False)
+                self._admit(client, address[0])
+
+        while True:
+            loop.add_reader(listener, accept_one)
+            try:
+                await trouble.wait()
+            finally:
+                loop.remove_reader(listener)
+            trouble.clear()
+            await asyncio.sleep(0.05)
 
     def _admit(self, client: socket.socket, host: str) -> None:
         def forget(_: object) -> None:
