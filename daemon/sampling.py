@@ -41,9 +41,9 @@ class Sampling:
         self._skipped = 0
         self._states: dict[str, str] = {}
 
-    def ask(self, on_answer: Callable[[], None]) -> bool:
+    def ask(self, interval: float, on_answer: Callable[[], None]) -> bool:
         """False if this sweep needs `sample_devices`."""
-        if (descriptor := self.sampler.ask()) is None:
+        if (descriptor := self.sampler.ask(interval)) is None:
             return False
         if self._watched is None:
             asyncio.get_running_loop().add_reader(descriptor, on_answer)

@@ -164,7 +164,7 @@ class Daemon:
         return self._workers.submit(schedulers.poll, settings) if schedulers.worth_polling(settings) else None
 
     def _begin_sweep(self) -> Awaitable[None] | None:
-        if self._device_turn.locked() or self._sampling.ask(self._on_answer):
+        if self._device_turn.locked() or self._sampling.ask(self.settings.sample_interval, self._on_answer):
             return None
         return self._sample_devices()
 

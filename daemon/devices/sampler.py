@@ -13,7 +13,6 @@ from stepwatch.readings import Sweep
 class Sampler:
     def __init__(self, interval: float, deadline: float = 5.0) -> None:
         self._patience = max(deadline - EXIT_WAIT_SECONDS, deadline / 2)  # leaves time to end a stuck child
-        self._interval = interval
         self._drivers = [Supervisor(name, interval, deadline) for name in BACKENDS]
         self._cpu = CpuDevice()
         self._sampling = threading.Lock()
@@ -32,14 +31,15 @@ class Sampler:
                 return self._cpu.sample()
             return Sweep(tuple(device for sweep in sweeps for device in sweep.devices), sources)
 
-    def ask(self) -> int | None:
+    def ask(self, interval: float) -> int | None:
         """Begins the ordinary sweep, of one vendor's running driver, and gives the descriptor to wait on.
 
         `take_answer` or `sample` ends it. With `None`, nothing was begun and it is `sample`'s turn, as when
-        the last answer is still missing an interval later. Never blocks, nor may it overlap another call.
+        the last answer is still missing at the next call. That comes `interval` later, which must be within
+        the deadline. Never blocks, nor may it overlap another call.
         """
         drivers = [driver for driver in self._drivers if not driver.is_dormant()]
-        if self._asked or len(drivers) != 1 or self._interval > self._patience:
+        if self._asked or len(drivers) != 1 or interval > self._patience:
             return None
         if (child := drivers[0].steady_child()) is None:
             return None

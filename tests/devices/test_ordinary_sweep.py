@@ -17,17 +17,18 @@ SETTINGS = settings.load({"kubelet_socket": "", "container_log_dir": ""}, {})
 
 
 def answer(sampler):
-    assert select.select([sampler.ask()], [], [], 90)[0]
+    assert select.select([sampler.ask(0.05)], [], [], 90)[0]
     return sampler.take_answer()
 
 
 def test_a_running_driver_is_read_without_blocking(node):
     node = node(h100())
-    assert node.sampler.ask() is None
+    assert node.sampler.ask(0.05) is None
     node.sample()
     node.double.set(0, power_watts=300)
 
     assert answer(node.sampler).devices[0].power_watts == 300
+    assert node.sampler.ask(60) is None  # nothing would notice a hang in time
 
 
 def test_a_fault_and_a_crash_are_left_to_the_blocking_sweep(node):
@@ -48,8 +49,8 @@ def test_a_driver_that_hangs_is_not_asked_again_and_times_out(node):
     node.until(lambda: node.source.up)
     node.double.block()
 
-    assert node.sampler.ask() is not None
-    assert (node.sampler.take_answer(), node.sampler.ask()) == (None, None)
+    assert node.sampler.ask(0.05) is not None
+    assert (node.sampler.take_answer(), node.sampler.ask(0.05)) == (None, None)
     assert node.sample().sources[0].reason == "timeout"
 
 
@@ -57,7 +58,7 @@ def test_a_pause_keeps_the_faults_of_a_sweep_that_has_begun(node):
     node = node(h100())
     node.sample()
     node.double.xid(0, 79)
-    node.sampler.ask()
+    node.sampler.ask(0.05)
 
     assert node.sampler.pause(3600)
     node.sampler.resume()
