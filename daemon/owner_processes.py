@@ -45,7 +45,7 @@ def look_up(pid: int, settings: Settings, proc: Path) -> Process | None:
         return None
     # The effective uid, which is also what the socket's credentials hold.
     uid, place = re.search(r"^Uid:\s+\d+\s+([0-9]{1,10})\b", status, re.MULTILINE), place_of(pid, proc)
-    start_ticks = re.match(r"(?:\s+\S+){19}\s+([0-9]{1,20})\b", stat.rpartition(")")[2])
+    start_ticks = re.match(r"(?:\s+\S+){19}\s+(-?[0-9]{1,20})\b", stat.rpartition(")")[2])
     if uid is None or place is None or start_ticks is None:
         return None
     seconds_after_boot = int(start_ticks[1]) / os.sysconf("SC_CLK_TCK")

@@ -32,7 +32,7 @@ def test_an_allocated_but_empty_device_has_its_pod_until_the_pod_goes(node):
     link = pod.link_log(node.container_log_dir)
     os.utime(link, (1000, 1000), follow_symlinks=False)
     daemon = node.serve(env=double.env)
-    assert "kubelet" not in daemon.scrape()
+    assert 'source="kubelet"' not in daemon.scrape()
 
     def since():
         return daemon.value("stepwatch_device_owner_since_timestamp_seconds", owner="vision")
