@@ -97,12 +97,15 @@ class TorchProfiler:
         torch = self._torch
         if not torch.cuda.is_initialized():
             return
-        self._detach_failed = True
-        self._cupti = self._cupti or _loaded_cupti()
-        if self._cupti is not None:
-            self.synchronize()
-            self._cupti.cuptiActivityFlushAll(1)
-            self._detach_failed = self._cupti.cuptiFinalize() != 0
+        detached = False
+        try:
+            self._cupti = self._cupti or _loaded_cupti()
+            if self._cupti is not None:
+                self.synchronize()
+                self._cupti.cuptiActivityFlushAll(1)
+                detached = self._cupti.cuptiFinalize() == 0
+        finally:
+            self._detach_failed = not detached  # only now, since the reporting thread reads it
 
 
 def _loaded_cupti() -> ctypes.CDLL | None:

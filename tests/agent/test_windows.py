@@ -334,3 +334,24 @@ def test_only_memory_that_stays_counts_as_growth(node):
         assert windows.obstacle() == "memory_growth"
         """,
     )
+
+
+def test_a_detach_counts_as_failed_only_once_it_has(node):
+    passes(
+        node,
+        """
+        from types import SimpleNamespace
+        ask()
+        result()
+        profiler, meanwhile = windows._profiler, []
+        torch.cuda.is_initialized = lambda: True
+        for status, obstacle in ((0, None), (1, "detach_failed")):
+            def finalize():
+                meanwhile.append(windows.obstacle())
+                return status
+            profiler._cupti = SimpleNamespace(cuptiActivityFlushAll=int, cuptiFinalize=finalize)
+            profiler._detach()
+            assert windows.obstacle() == obstacle
+        assert meanwhile == [None, None]
+        """,
+    )
