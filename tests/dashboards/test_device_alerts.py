@@ -194,13 +194,18 @@ def test_windows_that_keep_failing():
             rank(1, name="mixed", window_counts=windows(failed=failed, ok=ok)),
             rank(2, name="off", windows_off="repeated_failures"),
             rank(3, name="timers", windows_off="timers_only"),
+            rank(4, name="died", windows_off="died_in_window"),
         )
 
     def failing(name):
         text = f"Workload {name} of vision gets no good windows on 1 rank(s), so its verdict rests on timers."
         return firing("WindowsFailing", text, owner="vision", workload=name)
 
-    check((30, node(0, 0)), (37, node(3, 1)), alerts={4: [], 66: [failing("llm"), failing("off")]})
+    check(
+        (30, node(0, 0)),
+        (37, node(3, 1)),
+        alerts={4: [], 66: [failing("llm"), failing("off"), failing("died")]},
+    )
 
 
 def test_overspending_alerts_and_spending_savings_does_not():
