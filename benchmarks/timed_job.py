@@ -18,8 +18,13 @@ from stepwatch.agent import api
 
 ALONE_SECONDS, SETTLING_SECONDS, TIMERS_SECONDS = 10, 2, 15
 LONG_STEP_SECONDS = 30
+HOOKED = (
+    (torch.autograd, "_engine_run_backward"),
+    (torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"),
+    (torch.optim.AdamW, "step"),
+)
 hook_ns = [0]
-ends = []
+ends, step_ends = [], []
 
 
 def probed(function, sign):
@@ -35,11 +40,7 @@ def probed(function, sign):
 
 
 def add_probes(sign):
-    for owner, name in (
-        (torch.autograd, "_engine_run_backward"),
-        (torch.utils.data.dataloader._BaseDataLoaderIter, "__next__"),
-        (torch.optim.AdamW, "step"),
-    ):
+    for owner, name in HOOKED:
         setattr(owner, name, probed(getattr(owner, name), sign))
     torch.optim.AdamW.step.hooked = True
 
@@ -57,6 +58,7 @@ def train(micro_batches):
             ends[-1].record()
         else:
             ends.append(time.perf_counter())
+    step_ends.append(len(ends))
 
 
 def mark():
@@ -72,7 +74,7 @@ for _ in range(10):
     train(1)
 
 add_probes(-1)
-inner = torch.autograd._engine_run_backward, type(loop.batches).__next__, torch.optim.AdamW.step
+inner = [(owner, name, getattr(owner, name)) for owner, name in HOOKED]
 add_probes(+1)
 marks, began = [mark()], finished_at()
 while time.perf_counter() - began < ALONE_SECONDS:
@@ -80,30 +82,26 @@ while time.perf_counter() - began < ALONE_SECONDS:
 marks.append(mark())
 unit_seconds = (finished_at() - began) / (marks[1]["unit"] - marks[0]["unit"])
 
-loaders = torch.utils.data.dataloader._BaseDataLoaderIter
-torch.autograd._engine_run_backward, loaders.__next__, torch.optim.AdamW.step = inner
+for owner, name, function in inner:
+    setattr(owner, name, function)
 stepwatch.start()
 add_probes(+1)
 accumulation = round(LONG_STEP_SECONDS / unit_seconds) if kind == "30-second steps" else 1
-step_ends = [len(ends)]
+del step_ends[:-1]  # the agent counts its steps from here
 for _ in range(3):  # the agent times none of its first steps, so they may be short
     train(1)
-    step_ends.append(len(ends))
 
 while time.perf_counter() - began < ALONE_SECONDS + SETTLING_SECONDS and accumulation == 1:
     train(1)
-    step_ends.append(len(ends))
 marks.append(mark())
 began = time.perf_counter()
 while time.perf_counter() - began < TIMERS_SECONDS:
     train(accumulation)
-    step_ends.append(len(ends))
 marks.append(mark())
 print("timers cost", (marks[3]["own"] - marks[2]["own"]) / (time.perf_counter() - began), flush=True)
 
 while not os.path.exists("stop"):
     train(accumulation)
-    step_ends.append(len(ends))
 marks.append(mark())
 finished_at()
 seconds = [a.elapsed_time(b) / 1e3 if ON_GPU else b - a for a, b in pairwise([ends[0], *ends])]
