@@ -8,8 +8,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.runnable
 	$(BIN)/stepwatch demo
 
+# With PYTHONDONTWRITEBYTECODE set, each of the tests' many processes would compile the source anew.
 test: $(VENV)/.installed
 	sh scripts/install-test-tools.sh
+	$(BIN)/python -m compileall -q stepwatch daemon dashboards exporters
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed

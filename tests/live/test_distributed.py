@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from tests.support.clock import SkewedClock
-from tests.support.processes import STEPWATCH, line_of, new_node
+from tests.support.processes import QUICK_IMPORT, STEPWATCH, line_of, new_node
 from tests.support.prometheus import Prometheus, free_address
 
-JOB = """
-import pathlib, time, torch, torch.distributed as dist
+JOB = f"""{QUICK_IMPORT}
+import pathlib, time, torch.distributed as dist
 
 dist.init_process_group("gloo")
 rank = dist.get_rank()

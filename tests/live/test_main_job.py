@@ -11,11 +11,11 @@ import pytest
 
 from tests.support.loops import set_trouble, start_loop
 from tests.support.losses import assert_same_losses
-from tests.support.processes import line_of
+from tests.support.processes import QUICK_IMPORT, line_of
 from tests.support.prometheus import Prometheus, check_metrics
 
-ANNOTATED = """
-import torch, stepwatch
+ANNOTATED = f"""{QUICK_IMPORT}
+import stepwatch
 model = torch.nn.Linear(256, 256)
 optimizer = torch.optim.SGD(model.parameters())
 while True:
@@ -140,8 +140,8 @@ def test_steps_are_counted_with_no_torch_at_all(node):
     daemon.wait_for(lambda: daemon.value("stepwatch_steps_total", workload="python") == 25)
 
 
-LONG_STEPS = """
-import time, torch
+LONG_STEPS = f"""{QUICK_IMPORT}
+import time
 model = torch.nn.Linear(64, 64)
 optimizer = torch.optim.SGD(model.parameters())
 while True:

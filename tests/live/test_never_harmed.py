@@ -9,10 +9,11 @@ import sys
 import pytest
 
 from stepwatch.agent import wire
+from tests.support.processes import QUICK_IMPORT
 
 # Deterministic, and its output holds all that Stepwatch must leave as it is.
-JOB = """
-import os, signal, sys, torch
+JOB = f"""{QUICK_IMPORT}
+import os, signal, sys
 
 def handlers():
     return [str(signal.getsignal(number)) for number in sorted(signal.valid_signals())]
@@ -84,7 +85,7 @@ def test_a_daemon_that_sends_nonsense_or_is_of_a_later_release(node):
         server.bind(str(node.socket))
         server.listen()
         server.settimeout(90)
-        quick = "import stepwatch.agent.link as link; link.RECONNECT_SECONDS = 0.01"
+        quick = "import stepwatch.agent.link as link; link.RECONNECT_SECONDS = 0.01\n"
         job = node.train(quick + JOB, FOR_EVER)
         for bad in NONSENSE:
             with server.accept()[0] as connection, contextlib.suppress(ConnectionError):

@@ -1,7 +1,9 @@
 """A CPU training script whose trouble is named in a file beside it, which a test may change."""
 
-LOOP = """
-import gc, pathlib, time, torch
+from tests.support.processes import QUICK_IMPORT
+
+LOOP = f"""{QUICK_IMPORT}
+import pathlib, time
 
 trouble_file = pathlib.Path(__file__).with_suffix(".trouble")
 
@@ -37,6 +39,7 @@ for step, batch in enumerate(torch.utils.data.DataLoader(Rows(), batch_size=None
     if trouble == "host_code":
         tokenize()
     elif trouble == "gc":
+        gc.unfreeze()
         gc.collect()  # the gc line
     elif trouble == "checkpoint" and step % 5 == 0:
         torch.save([torch.zeros(2) for _ in range(3000)], "model.pt")  # the checkpoint line

@@ -2,8 +2,10 @@
 
 import sys
 
-JOB = """
-import os, random, sys, torch
+from tests.support.processes import QUICK_IMPORT
+
+JOB = f"""{QUICK_IMPORT}
+import os, random, sys
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
 torch.use_deterministic_algorithms(True)
 torch.manual_seed(0)

@@ -22,6 +22,8 @@ from tests.support.waiting import wait_for
 STEPWATCH = [sys.executable, "-m", "stepwatch"]
 # Verdicts and windows within seconds.
 QUICK = {"sample_interval": "100ms", "window_interval": "1s", "overhead_budget": 1, "verdict_span": "2s"}
+# A script's first line. Collections over torch's modules take a third of a short job's time.
+QUICK_IMPORT = "import gc; gc.disable(); import torch._dynamo; gc.freeze(); gc.enable()\n"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

@@ -3,14 +3,16 @@
 import textwrap
 from pathlib import Path
 
+from tests.support.processes import QUICK_IMPORT
+
 BENCH = {"PYTHONPATH": Path(__file__).parent / "bench"}
 # Kineto prints the first once when a thread other than the importing one is the first to profile.
 _NOT_OURS = ("External init callback", "Warning", "_warn_once", "NCCL version")
 
 
 def start(node, source, **environment):
-    script = "import gc, os, sys, threading, time, torch\nfrom bench import *\n" + textwrap.dedent(source)
-    return node.train(script, env=BENCH | environment)
+    imports = QUICK_IMPORT + "import os, sys, threading, time\nfrom bench import *\n"
+    return node.train(imports + textwrap.dedent(source), env=BENCH | environment)
 
 
 def passes(node, source, **environment):
