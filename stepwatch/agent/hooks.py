@@ -11,7 +11,7 @@ from typing import Any
 from stepwatch.agent.imports import when_imported
 from stepwatch.agent.recorder import Recorder
 from stepwatch.agent.routine_hooks import around_backward, around_fetch, around_optimizer
-from stepwatch.agent.wrapping import around, hide_from_compiler, leave_failed, preceded
+from stepwatch.agent.wrapping import around, drop_own_frame, hide_from_compiler, leave_failed, preceded
 
 # Where checkpoints are written, and the packages that export the same functions.
 _SAVERS = {
@@ -26,7 +26,7 @@ def install(recorder: Recorder) -> None:
     # Kineto otherwise prints a line at each start and stop.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     # All of the recorder's entry points share this code.
-    hide_from_compiler(Recorder.explicit_step, leave_failed, callees=True)
+    hide_from_compiler(Recorder.explicit_step, leave_failed, drop_own_frame, callees=True)
 
     _hook_optimizers(recorder)
     backward = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward"

@@ -62,7 +62,12 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
+        try:
+            self._loader.exec_module(module)
+        except BaseException as error:
+            # Without this frame, or a broken torch would look like our fault.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
         if (callback := _callbacks.pop(self._spec.name, None)) is not None:
             _notify(callback, module)
 

@@ -41,6 +41,10 @@ def leave_failed(error: BaseException, leave: Callable[[Any, Any, Any], None], t
     """Also takes the calling wrapper's frame out of the traceback."""
     if token is not None:
         leave(token, args, FAILED)
+    drop_own_frame(error)
+
+
+def drop_own_frame(error: BaseException) -> None:
     if error.__traceback__ is not None:
         error.__traceback__ = error.__traceback__.tb_next
 
@@ -51,7 +55,11 @@ def preceded(original: F, action: Callable[[], None]) -> F:
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         action()
-        return original(*args, **kwargs)
+        try:
+            return original(*args, **kwargs)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
 
     hide_from_compiler(wrapper)
     return cast(F, wrapper)

@@ -134,6 +134,50 @@ def test_a_job_that_exits_inside_a_window_is_not_held(node):
     assert not (node.state_dir / "holds.json").exists()
 
 
+ERRORS_IN_WRAPPED_CALLS = f"""{QUICK_IMPORT}
+import traceback
+
+class Broken(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield from range(30)
+        raise KeyError
+
+weight = torch.ones(2, requires_grad=True)
+optimizer = torch.optim.SGD([weight])
+
+def train():
+    for _ in torch.utils.data.DataLoader(Broken()):
+        weight.sum().backward()
+        optimizer.step()
+
+for call in (
+    train,
+    lambda: weight.backward(torch.ones(2), inputs=[torch.ones(2)]),
+    lambda: optimizer.step(lambda: 1 / 0),
+    lambda: torch.save(weight, "no folder/model.pt"),
+    lambda: torch.autograd.profiler._prepare_profiler(),
+    lambda: torch.autograd.profiler._enable_profiler(),
+    lambda: torch.autograd.profiler._disable_profiler(None),
+    lambda: __import__("safetensors.torch"),
+):
+    try:
+        call()
+    except Exception as error:
+        print(type(error), [(each.name, each.lineno) for each in traceback.extract_tb(error.__traceback__)])
+"""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare raise ignores a changed traceback")
+def test_no_wrapper_shows_in_a_traceback(node):
+    (node.folder / "safetensors").mkdir()
+    (node.folder / "safetensors/__init__.py").touch()
+    (node.folder / "safetensors/torch.py").write_text("raise OSError('a library is missing')")
+    watched = node.train(ERRORS_IN_WRAPPED_CALLS)
+    alone = node.start([sys.executable, node.folder / "train.py"]).finish().splitlines()
+    assert len(alone) == 8
+    assert [line for line in watched.finish().splitlines() if "no daemon answers" not in line] == alone
+
+
 def test_one_variable_turns_the_agent_off(node):
     source = """
         import sys, threading, torch, stepwatch
