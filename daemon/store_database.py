@@ -15,6 +15,7 @@ log = logging.getLogger("stepwatch")
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
+LAST_PLAUSIBLE_FORMAT = 999
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE windows (
@@ -35,7 +36,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 _COLUMNS = "PRAGMA table_info(windows)"
-# SQLite reports these in the same class as a full disk or a lock, which are no fault of the file.
+_WRITE_VERSION = 18  # its offset in the header; SQLite writes only to versions 1 and 2
 _WRONG_SCHEMA = re.compile("no such (table|column)|already exists|unsupported file format")
 
 
@@ -59,12 +60,19 @@ class Database:
             try:
                 return self._run(transaction)
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # an error may quote a torn schema
-                if isinstance(error, sqlite3.OperationalError) and not _WRONG_SCHEMA.search(str(error)):
+                if isinstance(error, sqlite3.OperationalError) and not self._is_the_files_fault(error):
                     raise
                 self._set_aside(error)
             self._path.touch(mode=0o600)
             self._run(self._check_or_create)
             return self._run(transaction)
+
+    def _is_the_files_fault(self, error: sqlite3.OperationalError) -> bool:
+        """SQLite reports some damage in the same class as a full disk, a lock or a read-only mount."""
+        if "readonly" in str(error):
+            with self._path.open("rb") as file:
+                return file.read(_WRITE_VERSION + 1)[_WRITE_VERSION:] > b"\2"
+        return bool(_WRONG_SCHEMA.search(str(error)))
 
     def _run(self, transaction: Callable[[sqlite3.Connection], T]) -> T:
         with contextlib.closing(sqlite3.connect(self._path, timeout=30)) as connection, connection:
@@ -75,6 +83,8 @@ class Database:
 
     def _check_or_create(self, connection: sqlite3.Connection) -> None:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > LAST_PLAUSIBLE_FORMAT:
+            raise sqlite3.DatabaseError(f"no Stepwatch writes format {version}")
         if version > FORMAT_VERSION:
             raise StoreError(
                 f"{self._path}: format {version} is from a later Stepwatch; this one reads "

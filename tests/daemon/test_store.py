@@ -126,6 +126,7 @@ def tear_schema(folder):
 
 DAMAGE = {
     "header": overwrite(0, b"not a database"),
+    "write version": overwrite(18, b"\x09"),
     "schema format": overwrite(44, b"\0\0\0\x63"),
     "schema": tear_schema,
     "pages": overwrite(4096, b"\xff" * 8192),
@@ -146,18 +147,34 @@ def test_a_damaged_database_is_set_aside_and_its_traces_stay(tmp_path, damage, r
         store = Store(tmp_path)
     later = add(store)
     assert store.get(later.summary.id) == later
-    assert later.summary.id == 1 + running  # a running workload still shows the earlier id
+    # A running workload still shows the earlier id. A file that can be read shows its damage only at a write.
+    assert later.summary.id == 1 + (running or damage == "write version")
     assert [aside.read_bytes() for aside in tmp_path.glob("damaged-*.sqlite")] == [damaged]
     assert os.path.exists(earlier.trace)
     assert (tmp_path / "stepwatch.sqlite").stat().st_mode & 0o077 == 0
 
 
-def test_a_schema_that_has_changed_but_still_parses_is_damage(tmp_path):
+def change_columns(folder):
+    overwrite((folder / "stepwatch.sqlite").read_bytes().index(b"rank INTEGER"), b"--")(folder)
+
+
+@pytest.mark.parametrize("damage", [change_columns, overwrite(62, b"\x08")], ids=["columns", "format 2049"])
+def test_damage_that_sqlite_does_not_notice_is_set_aside_too(tmp_path, damage):
     Store(tmp_path).close()
-    overwrite((tmp_path / "stepwatch.sqlite").read_bytes().index(b"rank INTEGER"), b"--")(tmp_path)
+    damage(tmp_path)
     store = Store(tmp_path)
     assert add(store) == store.get(1)
     assert len(list(tmp_path.glob("damaged-*.sqlite"))) == 1
+
+
+def test_a_database_that_may_not_be_written_is_not_damaged(tmp_path, monkeypatch):
+    store, connect = Store(tmp_path), sqlite3.connect
+    earlier = add(store)
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **_: connect(f"file:{path}?mode=ro", uri=True))
+    with pytest.raises(sqlite3.OperationalError, match="readonly"):
+        add(store)
+    assert store.get(1) == earlier
+    assert not list(tmp_path.glob("damaged-*"))
 
 
 def test_a_database_that_is_removed_while_running_is_made_again(tmp_path):
