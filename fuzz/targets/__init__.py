@@ -4,7 +4,7 @@ from importlib import import_module
 
 from fuzz.target import Target
 
-_MODULES = ("traces", "configuration", "node", "web", "daemon_side", "agent_side")
+_MODULES = ("traces", "configuration", "node", "web", "daemon_side", "connection", "database", "agent_side")
 
 
 def load_all() -> dict[str, Target]:

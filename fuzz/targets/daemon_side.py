@@ -122,12 +122,12 @@ def _analysed_window(data: bytes) -> tuple[Analysis, bytes | None] | None:
 
 
 @cache
-def _usual_window() -> tuple[Analysis, bytes | None]:
+def usual_window() -> tuple[Analysis, bytes | None]:
     return _analysed_window(next(trace_seeds.sent_windows()))
 
 
 def check_messages(data: bytes) -> None:
-    _converse(data, _usual_window(), data)
+    _converse(data, usual_window(), data)
 
 
 def check_window(data: bytes) -> None:
