@@ -38,7 +38,9 @@ class Tenant:
 
     @property
     def sees_all(self) -> bool:
-        return self in (Tenant(0), own_tenant())
+        own = own_tenant()
+        # A whole machine may be a container, with the daemon under a user of its own.
+        return self in (Tenant(0), own, Tenant(0, own.container))
 
 
 @dataclass(frozen=True)
