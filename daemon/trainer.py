@@ -101,8 +101,12 @@ class Trainer:
         self._memory = MemoryTrend()
         self._start_baseline(None)
 
+    @property
+    def full_name(self) -> str:
+        return f"{self.owner}/{self.name}"
+
     def __str__(self) -> str:
-        return f"workload {self.name} rank {self.hello.rank}"
+        return f"workload {self.full_name} rank {self.hello.rank}"
 
     def _start_baseline(self, last: Report | None) -> None:
         self._history = History(None if last is None else last.timed)

@@ -50,7 +50,7 @@ class Workloads:
             self._make_room(self.trainers)
         trainer = Trainer(name, owner, hello, peer, send, now, self._holds)
         self.trainers.append(trainer)
-        log.info("%s of %s has connected, with pid %s", trainer, owner, peer.pid or hello.pid)
+        log.info("%s has connected, with pid %s", trainer, peer.pid or hello.pid)
         return trainer
 
     def _free_name(self, wanted: str, owner: str, hello: Hello) -> str:
@@ -77,17 +77,18 @@ class Workloads:
     def choose(self, tenant: Tenant, name: str | None, rank: int | None) -> Trainer:
         """The process that `stepwatch profile` means: the lowest rank, unless it names one."""
         running = [trainer for trainer in self.visible_to(tenant) if trainer.ended_at is None]
-        names = sorted({trainer.name for trainer in running})
-        if not names:
+        if not running:
             raise Refused("no_workload", "no workload is running; start one with `stepwatch run -- COMMAND`")
-        if name not in names and (name is not None or len(names) > 1):
+        named = _named(running, name, tenant)
+        if len({trainer.full_name for trainer in named}) != 1:
             problem = (
-                "several workloads are running" if name is None else f"no workload is named {clean(name)}"
+                "several workloads are running" if named else f"no workload is named {clean(name or '')}"
             )
-            raise Refused("no_workload", f"{problem}; choose from: {', '.join(names)}")
-        ranks = [t for t in running if t.name == (name or names[0]) and rank in (None, t.hello.rank)]
-        if not ranks:
-            raise Refused("no_workload", f"rank {rank} of {name or names[0]} is not on this node")
+            several_owners = len({trainer.owner for trainer in running}) > 1
+            choices = sorted({t.full_name if several_owners else t.name for t in named or running})
+            raise Refused("no_workload", f"{problem}; choose from: {', '.join(choices)}")
+        if not (ranks := [trainer for trainer in named if rank in (None, trainer.hello.rank)]):
+            raise Refused("no_workload", f"rank {rank} of {named[0].name} is not on this node")
         return min(ranks, key=lambda trainer: (trainer.peer.tenant != tenant, trainer.hello.rank))
 
     def owners_by_device(self) -> dict[str, set[str]]:
@@ -128,6 +129,17 @@ class Workloads:
     def _pid(self, trainer: Trainer) -> int | None:
         """As drivers list it."""
         return trainer.peer.pid if self._pids_match_drivers else None
+
+
+def _named(trainers: Sequence[Trainer], name: str | None, asker: Tenant) -> list[Trainer]:
+    """OWNER/NAME comes first, since a job can take any name. Of namesakes, the asker's own is meant."""
+    if exact := [trainer for trainer in trainers if trainer.full_name == name]:
+        return exact
+    named = [trainer for trainer in trainers if name in (None, trainer.name)]
+    own = {trainer.owner for trainer in named if trainer.peer.tenant == asker}
+    if own and len({trainer.name for trainer in named}) == 1:
+        return [trainer for trainer in named if trainer.owner in own]
+    return named
 
 
 def _device_of(trainer: Trainer, pid: int | None, devices: Sequence[Device]) -> Device | None:

@@ -13,7 +13,9 @@ from stepwatch.daemon.values import duration
 
 
 def command(
-    workload: Annotated[str | None, typer.Argument(help="Needed only when several are running.")] = None,
+    workload: Annotated[
+        str | None, typer.Argument(help="NAME or OWNER/NAME. Needed only when several are running.")
+    ] = None,
     rank: Annotated[int | None, typer.Option(help="Default: the lowest on this node.")] = None,
     steps: Annotated[
         int | None,

@@ -30,18 +30,26 @@ def print_status(status: dict[str, Any]) -> None:
         print(line)
     print_table(DEVICE_HEADER, [device_row(device) for device in status["devices"]])
     header = ("Workload", "Rank", "State", "Steps", "Step", "Samples/s", "Windows", "Cause")
-    print_table(header, [_workload_row(workload) for workload in status["workloads"]])
-    if not status["workloads"]:
+    workloads = told_apart(status["workloads"])
+    print_table(header, [_workload_row(workload) for workload in workloads])
+    if not workloads:
         print(f"\n{NO_WORKLOADS}")
-    _print_standstills(status["workloads"])
+    _print_standstills(workloads)
     shown = set()
-    for workload in status["workloads"]:
+    for workload in workloads:
         # Ranks of one job mostly share a verdict.
-        verdict = workload["owner"], workload["name"], workload["cause"]
+        verdict = workload["name"], workload["cause"]
         if workload["findings"] and verdict not in shown:
             shown.add(verdict)
             print(f"\n== {plain(workload['name'])}, rank {workload['rank']}")
             print_findings(msgspec.convert(workload["findings"], list[Finding]))
+
+
+def told_apart(workloads: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """With several owners, each is named as `stepwatch profile` takes it: OWNER/NAME."""
+    if len({workload["owner"] for workload in workloads}) < 2:
+        return workloads
+    return [workload | {"name": f"{workload['owner']}/{workload['name']}"} for workload in workloads]
 
 
 def _print_standstills(workloads: list[dict[str, Any]]) -> None:

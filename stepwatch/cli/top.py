@@ -22,7 +22,7 @@ from stepwatch.analysis.wording import clipped, counted
 from stepwatch.cli.client import ask
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.render import optional_duration, plain
-from stepwatch.cli.status import DEVICE_HEADER, NO_WORKLOADS, device_row, outages, percent
+from stepwatch.cli.status import DEVICE_HEADER, NO_WORKLOADS, device_row, outages, percent, told_apart
 from stepwatch.daemon.values import duration
 
 _BAR_WIDTH = 10
@@ -79,7 +79,7 @@ def _asked_to_quit(seconds: float) -> bool:
 
 def _current_frame() -> RenderableType:
     status = ask({"type": "status"}, _ANSWER_SECONDS)["status"]
-    workloads = sorted(status["workloads"], key=_most_urgent_first)
+    workloads = sorted(told_apart(status["workloads"]), key=_most_urgent_first)
     title = f"  {time.strftime('%X')}  {counted(len(workloads), 'training process', 'training processes')}"
     parts: list[RenderableType] = [Text.assemble(("Stepwatch", "bold"), title, ("  q quits", "dim"))]
     parts += [Text(line, "red") for line in outages(status)]

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from stepwatch.agent import wire
-from stepwatch.daemon import shares
+from stepwatch.daemon import shares, tenants
 from stepwatch.daemon.clients import UNREAD_ANSWERS
 from stepwatch.daemon.messages import Hello, decode
 from stepwatch.daemon.settings import load
@@ -76,6 +76,34 @@ def test_a_user_cannot_read_trigger_or_pose_as_anothers_workload(node, held):
     (own,) = ask(daemon, STATUS, ALICE)["status"]["workloads"]
     assert (own["name"], own["owner"], own["steps"], own["windows"]) == ("train", str(ALICE), 7, [summary])
     assert own["windows_off"] != "repeated_failures"
+
+
+def test_an_operator_can_tell_namesakes_apart_and_profile_each(node, held):
+    daemon = node.serve(window_interval="1h")
+    names = {ALICE: "train", GREEDY: "train", THIRD: f"{GREEDY}/train"}
+    for uid in (THIRD, ALICE, GREEDY):
+        wire.send(held(admitted(daemon, hello(names[uid]), uid)), report(7))
+    for command in ("status", "top"):
+        rows = {line.split()[0] for line in node.command(command).stdout.splitlines() if "/train" in line}
+        assert rows >= {f"{uid}/{name}" for uid, name in names.items()}
+
+    def answer(name, uid=None):
+        return ask(daemon, {"type": "profile", "workload": name, "timeout": 0.01}, uid)["message"]
+
+    assert answer("train") == f"several workloads are running; choose from: {ALICE}/train, {GREEDY}/train"
+    for uid, name in names.items():
+        assert answer(f"{uid}/{name}").startswith(f"workload {uid}/{name} rank 0 gave no window")
+    assert answer(f"{ALICE}/train", GREEDY) == f"no workload is named {ALICE}/train; choose from: train"
+    held(admitted(daemon, hello("train"), None))
+    assert answer("train").startswith("workload root/train rank 0 gave no window")
+
+
+@pytest.mark.parametrize("container", ["", "own", "a" * 64])
+def test_root_sees_all_on_the_host_and_beside_the_daemon_and_nowhere_else(monkeypatch, container):
+    monkeypatch.setattr(tenants, "own_tenant", lambda: Tenant(997, container))
+    everyone = {Tenant(uid, place) for uid in (0, 997, ALICE) for place in ("", container, "b" * 64)}
+    operators = {tenant for tenant in everyone if tenant.sees_all}
+    assert operators == {Tenant(0), Tenant(0, container), Tenant(997, container)}
 
 
 def test_a_user_who_only_claims_anothers_device_takes_none_of_its_time():
