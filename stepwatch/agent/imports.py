@@ -65,7 +65,7 @@ class _Loader:
         try:
             self._loader.exec_module(module)
         except BaseException as error:
-            # Without this frame, or a broken torch would look like our fault.
+            # With this frame in the traceback, a broken torch would look like our fault.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         if (callback := _callbacks.pop(self._spec.name, None)) is not None:
