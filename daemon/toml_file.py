@@ -1,6 +1,7 @@
 """Reads a TOML file as editors really save it."""
 
 import codecs
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ else:
     import tomli as tomllib
 
 MAX_BYTES = 1 << 20
+_MOST_DOTS_IN_A_KEY = 100
+_TEXT_OR_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|#.*""")
 
 
 class SettingsError(Exception):
@@ -43,6 +46,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _parse(text: str) -> dict[str, Any]:
+    # The parser's memory grows with the square of a key's parts.
+    for number, line in enumerate(_TEXT_OR_COMMENT.sub("", text).split("\n"), 1):
+        if any(piece.count(".") > _MOST_DOTS_IN_A_KEY for piece in line.split(",")):
+            raise ValueError(f"a key has over {_MOST_DOTS_IN_A_KEY} dots (at line {number}, column 1)")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:

@@ -22,6 +22,8 @@ REFUSED = {
     f"top_kernels = 0x{'f' * 5000}": "top_kernels is too large to be a setting",
     f'keep_ended = "30{"s" * 5000}"': "keep_ended is '30s.*it must be a duration",
     '"a\\u001b\\nb" = 1': r"unknown key a\?\?b; the nearest",
+    f"\n{'0.5' * 3000} = 0": "a key has over 100 dots .at line 2",
+    '"a".' * 3000 + "b = 0": "a key has over 100 dots",
     'dcgm_hostname_label = "HOSTNAME"': "it must be Hostname or hostname",
 }
 
@@ -41,6 +43,12 @@ def test_a_long_variable():
 def test_a_pattern_that_is_nested_too_deeply(saved):
     with pytest.raises(SettingsError, match="ignore_owners is nested too deeply"):
         monitoring.load(saved(f'ignore_owners = "{"(" * 5000}"'))
+
+
+def test_dots_in_texts_and_comments_are_no_keys(saved):
+    pattern = "|".join(f"job{number}.*" for number in range(200))
+    loaded = monitoring.load(saved(f"ignore_workloads = '{pattern}'  # {'.' * 200}"))
+    assert loaded.ignore_workloads == pattern
 
 
 def test_text_from_a_web_page(saved):
