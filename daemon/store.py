@@ -234,7 +234,7 @@ def _summary(text: str, window_id: int) -> WindowSummary | None:
     """SQLite checks its own structures, and not what a row holds."""
     try:
         return msgspec.structs.replace(msgspec.json.decode(text, type=WindowSummary), id=window_id)
-    except (msgspec.MsgspecError, ValueError, TypeError):
+    except (msgspec.MsgspecError, ValueError, TypeError, RecursionError):
         log.warning("stored window %s is damaged, and is passed over", window_id)
         return None
 
@@ -242,7 +242,7 @@ def _summary(text: str, window_id: int) -> WindowSummary | None:
 def _analysis(packed: bytes, window_id: int) -> Analysis | None:
     try:
         return msgspec.json.decode(zlib.decompress(packed), type=Analysis)
-    except (msgspec.MsgspecError, zlib.error, TypeError):
+    except (msgspec.MsgspecError, zlib.error, ValueError, TypeError, RecursionError):
         log.warning("the analysis of stored window %s is damaged, and is passed over", window_id)
         return None
 

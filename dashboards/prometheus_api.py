@@ -51,7 +51,7 @@ class PrometheusApi:
         try:
             answer = msgspec.json.decode(body, type=_Answer)
             rows = [(row.metric, float(row.value[1])) for row in (answer.data or _Vector([])).result]
-        except (msgspec.MsgspecError, ValueError):
+        except (msgspec.MsgspecError, ValueError, RecursionError):
             raise QueryError(f"{self.url} does not answer as Prometheus does") from None
         if answer.status == "error":
             raise QueryError(f"{self.url} refused the query: {answer.error}")

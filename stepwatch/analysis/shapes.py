@@ -58,7 +58,7 @@ class Inputs:
                 if (element := ("fp8", 1) if name.startswith("c10::Float8") else _TYPES.get(name))
             }
             self._values = _TEXTS.decode(values) if values else []
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from None
 
     @property

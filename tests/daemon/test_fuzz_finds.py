@@ -11,7 +11,7 @@ from stepwatch.daemon.devices.idle_cores import IdleCores
 from stepwatch.daemon.messages import Report
 from stepwatch.daemon.owner_processes import look_up
 from stepwatch.dashboards import waste
-from stepwatch.dashboards.prometheus_api import PrometheusApi
+from stepwatch.dashboards.prometheus_api import PrometheusApi, QueryError
 from tests.daemon.test_trainer import SETTINGS, Job
 
 
@@ -59,3 +59,9 @@ def test_rows_with_no_labels_or_absurd_values_give_a_finite_report(monkeypatch):
     monkeypatch.setattr(PrometheusApi, "_get", lambda *_: answer)
     total = waste.fetch(PrometheusApi("http://127.0.0.1:1", {}), ["workload"], 60, 0, "").total
     assert total.cost == 2 and all(map(math.isfinite, total.hours.values()))
+
+
+def test_an_answer_that_is_nested_too_deeply_is_not_prometheuss(monkeypatch):
+    monkeypatch.setattr(PrometheusApi, "_get", lambda *_: b'{"later":' + b"[" * 100_000)
+    with pytest.raises(QueryError, match="does not answer as Prometheus does"):
+        PrometheusApi("http://127.0.0.1:1", {}).query("up", 0)

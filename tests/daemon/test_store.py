@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import pytest
@@ -223,13 +224,15 @@ def test_a_journal_is_rolled_back_and_a_torn_one_costs_the_database_but_not_the_
     assert store.get(later.summary.id) == later
 
 
-def test_a_damaged_row_costs_no_other(tmp_path):
+@pytest.mark.parametrize("text", [b"{\xff", b'{"later":' + b"[" * 100_000], ids=["torn", "nested"])
+def test_a_damaged_row_costs_no_other(tmp_path, text):
     store = Store(tmp_path)
-    whole, no_analysis, _ = (add(store) for _ in range(3))
+    whole, not_packed, _, not_json = (add(store) for _ in range(4))
     sql(tmp_path, "UPDATE windows SET analysis = x'0102' WHERE id = 2")
-    sql(tmp_path, "UPDATE windows SET summary = CAST(x'7bff' AS TEXT) WHERE id = 3")
+    sql(tmp_path, f"UPDATE windows SET summary = CAST(x'{text.hex()}' AS TEXT) WHERE id = 3")
+    sql(tmp_path, f"UPDATE windows SET analysis = x'{zlib.compress(text).hex()}' WHERE id = 4")
     add(store, workload="other")
-    assert store.history("train", "team-a", 10) == [no_analysis, whole]
+    assert store.history("train", "team-a", 10) == [not_json, not_packed, whole]
     assert store.get(3) is None
     assert store.workloads(10)[0].name == "other"
     assert not list(tmp_path.glob("damaged-*"))
