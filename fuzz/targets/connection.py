@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
+from fuzz.framing import framed
 from fuzz.mutations import WHOLE, mutate_json, to_json
 from fuzz.target import Target, scratch
 from fuzz.targets.daemon_side import SETTINGS, usual_window
@@ -110,7 +111,7 @@ def mutate_stream(data: bytes, random: Random) -> bytes:
 
 def connections() -> Iterator[bytes]:
     def frames(*messages: wire.Message) -> bytes:
-        return b"".join(wire.frame(to_json(message)) for message in messages)
+        return framed(to_json(messages))
 
     opening = frames(agents.hello("train", process="0a"), agents.report(20), {"type": "window_opening"})
     for reason in ("first", "triggered", "demand"):

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from stepwatch.agent.imports import when_imported
+from stepwatch.agent.imports import drop_own_frame, when_imported
 from stepwatch.agent.recorder import Recorder
 from stepwatch.agent.routine_hooks import around_backward, around_fetch, around_optimizer
-from stepwatch.agent.wrapping import around, drop_own_frame, hide_from_compiler, leave_failed, preceded
+from stepwatch.agent.wrapping import around, hide_from_compiler, leave_failed, preceded
 
 # Where checkpoints are written, and the packages that export the same functions.
 _SAVERS = {

@@ -23,6 +23,12 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
         sys.meta_path.insert(0, _finder)
 
 
+def drop_own_frame(error: BaseException) -> None:
+    """Takes the catching frame out of the traceback. Not in `wrapping`, which is slower to load."""
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
 def _notify(callback: Callable[[Any], None], module: ModuleType) -> None:
     try:
         callback(module)
@@ -65,8 +71,7 @@ class _Loader:
         try:
             self._loader.exec_module(module)
         except BaseException as error:
-            # With this frame in the traceback, a broken torch would look like our fault.
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            drop_own_frame(error)  # or a broken torch would look like our fault
             raise
         if (callback := _callbacks.pop(self._spec.name, None)) is not None:
             _notify(callback, module)

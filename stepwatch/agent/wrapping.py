@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from stepwatch.agent.imports import drop_own_frame
 from stepwatch.agent.stacks import origin_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,11 +43,6 @@ def leave_failed(error: BaseException, leave: Callable[[Any, Any, Any], None], t
     if token is not None:
         leave(token, args, FAILED)
     drop_own_frame(error)
-
-
-def drop_own_frame(error: BaseException) -> None:
-    if error.__traceback__ is not None:
-        error.__traceback__ = error.__traceback__.tb_next
 
 
 def preceded(original: F, action: Callable[[], None]) -> F:

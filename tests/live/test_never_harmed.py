@@ -45,9 +45,13 @@ def inside_a_window(node, job, action):
     job.wait_for(lambda: not (node.folder / "inside").exists(), "a window")
 
 
+def own_lines(output):
+    return [line for line in output.splitlines() if "no daemon answers" not in line]
+
+
 def assert_ends_as_without_stepwatch(node, job):
     (node.folder / "stop").touch()
-    watched = [line for line in job.finish(1).splitlines() if "no daemon answers" not in line]
+    watched = own_lines(job.finish(1))
     (node.folder / "stop").unlink()
     alone = node.start([sys.executable, node.folder / "train.py", watched[0].split()[0]])
     assert watched == alone.finish(1).splitlines()
@@ -175,7 +179,7 @@ def test_no_wrapper_shows_in_a_traceback(node):
     watched = node.train(ERRORS_IN_WRAPPED_CALLS)
     alone = node.start([sys.executable, node.folder / "train.py"]).finish().splitlines()
     assert len(alone) == 8
-    assert [line for line in watched.finish().splitlines() if "no daemon answers" not in line] == alone
+    assert own_lines(watched.finish()) == alone
 
 
 def test_one_variable_turns_the_agent_off(node):
