@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from stepwatch.agent import cupti
 from stepwatch.agent.imports import drop_own_frame, when_imported
 from stepwatch.agent.recorder import Recorder
 from stepwatch.agent.routine_hooks import around_backward, around_fetch, around_optimizer
-from stepwatch.agent.torch_profiler import CUPTI_USERS
 from stepwatch.agent.wrapping import around, hide_from_compiler, leave_failed, preceded
 
 # Where checkpoints are written, and the packages that export the same functions.
@@ -52,8 +52,8 @@ def install(recorder: Recorder) -> None:
     when_imported(
         "torch_npu.profiler.profiler_interface", lambda module: _hook_npu_profiler(module, recorder)
     )
-    for name in CUPTI_USERS:
-        when_imported(name, lambda _module: recorder.other_tool_imported())
+    for name in cupti.OTHER_USERS:
+        when_imported(name, lambda module: _make_way_for(module, recorder))
     for name in _SAVERS:
         when_imported(name, lambda module: _hook_saver(module, recorder))
 
@@ -102,6 +102,12 @@ def _hook_npu_profiler(module: Any, recorder: Recorder) -> None:
     from stepwatch.agent.ascend_torch import yield_to_job
 
     yield_to_job(module, recorder.user_profiler_starting, recorder.user_profiler_stopped)
+
+
+def _make_way_for(cupti_user: Any, recorder: Recorder) -> None:
+    recorder.other_tool_imported()
+    if cupti_user.__name__ == cupti.PROTON:
+        cupti.share_with_proton()
 
 
 def _hook_saver(module: Any, recorder: Recorder) -> None:

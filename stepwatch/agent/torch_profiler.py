@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
+from stepwatch.agent import cupti
 from stepwatch.agent.job import Job
+from stepwatch.agent.scratch import new_folder
 
 OLDEST_CUDA = (12, 0)
 OLDEST_CUDA_WITH_GRAPHS = (12, 6)
@@ -22,8 +22,6 @@ _OTHER_TOOLS = (
     "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
     "KINETO_USE_DAEMON",
 )
-# So may cupti-python, on which torch's own CUPTI monitor is built, and Proton. A detach would cut them off.
-CUPTI_USERS = ("cupti", "triton.profiler")
 
 
 def cuda_obstacle(version: str | None, uses_graphs: bool, environment: Mapping[str, str]) -> str | None:
@@ -42,7 +40,6 @@ class TorchProfiler:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._torch: Any = sys.modules["torch"]
-        self._cuptis: list[ctypes.CDLL] = []
         self._detach_failed = False
 
     def obstacle(self) -> str | None:
@@ -56,7 +53,7 @@ class TorchProfiler:
             return "torch_too_old"
         if self._job.other_device is not None:
             return "unsupported_device"
-        if any(name in os.environ for name in _OTHER_TOOLS) or any(map(sys.modules.get, CUPTI_USERS)):
+        if any(name in os.environ for name in _OTHER_TOOLS) or any(map(sys.modules.get, cupti.OTHER_USERS)):
             return "other_tool"
         if self._detach_failed:
             return "detach_failed"
@@ -96,29 +93,15 @@ class TorchProfiler:
             self._detach()
 
     def _detach(self) -> None:
-        """Left attached, CUPTI slows every later kernel launch."""
-        torch = self._torch
-        if not torch.cuda.is_initialized():
+        if not self._torch.cuda.is_initialized():
             return
         self._job.gpu_room.window_closed()
         detached = False
         try:
-            self._cuptis = self._cuptis or _loaded_cuptis()
             self.synchronize()
-            statuses = []
-            for cupti in self._cuptis:
-                cupti.cuptiActivityFlushAll(1)
-                statuses.append(cupti.cuptiFinalize())
-            detached = set(statuses) == {0}
+            detached = cupti.detach()
         finally:
             self._detach_failed = not detached  # only now, since the reporting thread reads it
-
-
-def _loaded_cuptis() -> list[ctypes.CDLL]:
-    """Every copy: torch may use any of them, and finalising an idle one succeeds but detaches nothing."""
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = {line.split(maxsplit=5)[-1].rstrip("\n") for line in maps if "/libcupti" in line}
-    return [ctypes.CDLL(path) for path in sorted(paths)]
 
 
 @contextmanager
@@ -135,10 +118,7 @@ def _no_kineto_teardown() -> Iterator[None]:
 
 
 def _export(result: Any) -> BinaryIO:
-    try:
-        folder = tempfile.mkdtemp(prefix="stepwatch-")
-    except OSError:
-        folder = tempfile.mkdtemp(prefix="stepwatch-", dir="/dev/shm")
+    folder = new_folder()
     try:
         path = os.path.join(folder, "trace.json")
         result.save(path)

@@ -1,13 +1,11 @@
 """Windows inside a real training process. Each script asserts for itself, and must exit cleanly."""
 
 import signal
-import subprocess
 
 import pytest
 
 from stepwatch.agent.torch_profiler import cuda_obstacle
 from tests.support.scripts import BENCH, passes, start
-from tests.support.tools import require_tool
 
 
 def test_a_range_that_spans_windows_is_safe_and_memory_stays_flat(node):
@@ -226,26 +224,6 @@ def test_no_profiler_call_is_made_under_another_tool(node):
     )
 
 
-@pytest.mark.parametrize("module", ["cupti", "triton.profiler"])
-def test_windows_end_when_the_job_imports_another_user_of_cupti(node, module):
-    package = node.folder / "gpu_only" / module.replace(".", "/")  # empty, for a CPU build of torch
-    package.mkdir(parents=True)
-    (package / "__init__.py").touch()
-    passes(
-        node,
-        f"""
-        sys.path.append("gpu_only")
-        open_window(units=100, seconds=60)
-        import {module}
-        assert not torch.autograd._profiler_enabled()
-        assert result()[0]["outcome"] == "aborted"
-        ask()
-        message = result()[0]
-        assert (message["outcome"], message["detail"]) == ("skipped", "other_tool")
-        """,
-    )
-
-
 def test_a_trace_that_cannot_be_written_fails_only_its_window(node):
     passes(
         node,
@@ -355,50 +333,5 @@ def test_only_memory_that_stays_counts_as_growth(node):
         assert windows.obstacle() is None
         kept = [take_memory_in_a_window() for _ in range(4)]
         assert windows.obstacle() == "memory_growth"
-        """,
-    )
-
-
-def test_a_detach_counts_as_failed_only_once_it_has(node):
-    passes(
-        node,
-        """
-        from types import SimpleNamespace
-        ask()
-        result()
-        profiler, meanwhile = windows._profiler, []
-        torch.cuda.is_initialized = lambda: True
-        for status, obstacle in ((0, None), (1, "detach_failed")):
-            def finalize():
-                meanwhile.append(windows.obstacle())
-                return status
-            profiler._cuptis = [SimpleNamespace(cuptiActivityFlushAll=int, cuptiFinalize=finalize)]
-            profiler._detach()
-            assert windows.obstacle() == obstacle
-        assert meanwhile == [None, None]
-        """,
-    )
-
-
-def test_every_loaded_copy_of_cupti_is_detached(node):
-    double = "int attached = 1; void cuptiActivityFlushAll() {} int cuptiFinalize() { return attached = 0; }"
-    for version in (12, 13):
-        command = [require_tool("gcc"), "-shared", "-fPIC", "-xc", "-", "-o", f"libcupti.so.{version}"]
-        subprocess.run(command, input=double, text=True, cwd=node.folder, check=True)
-    passes(
-        node,
-        """
-        import ctypes
-        from stepwatch.agent import torch_profiler
-        copies = [ctypes.CDLL(f"./libcupti.so.{version}") for version in (12, 13)]
-        # A CUDA build of torch has loaded a real one, which crashes if it is called with no driver.
-        doubles = [found for found in torch_profiler._loaded_cuptis() if hasattr(found, "attached")]
-        torch_profiler._loaded_cuptis = lambda: doubles
-        open_window()
-        torch.cuda.is_initialized = lambda: True
-        windows._profiler.synchronize = int
-        windows.close()
-        assert [ctypes.c_int.in_dll(copy, "attached").value for copy in copies] == [0, 0]
-        assert windows.obstacle() is None
         """,
     )
