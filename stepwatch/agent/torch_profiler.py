@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from stepwatch.agent import cupti
+from stepwatch.agent import cupti, kineto_thread
 from stepwatch.agent.job import Job
 from stepwatch.agent.scratch import new_folder
 
@@ -81,6 +81,7 @@ class TorchProfiler:
         )
         config, activities = settings.config(), settings.kineto_activities
         autograd._prepare_profiler(config, activities)
+        kineto_thread.end_before_forks()
         # Without user scopes: a record_function that spans two windows corrupts the heap.
         autograd._enable_profiler(config, activities, {scope.FUNCTION, scope.BACKWARD_FUNCTION})
 

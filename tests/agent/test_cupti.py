@@ -101,6 +101,9 @@ def test_proton_is_given_torchs_copy_for_as_long_as_the_job_lives(node):
         torch.version.cuda = "99.0"
         open_window_as_on_a_gpu()
         import triton.profiler
+        if os.fork() == 0:
+            sys.exit()
+        os.wait()
         folder = os.environ["TRITON_CUPTI_LIB_PATH"]
         assert os.path.samefile(f"{folder}/libcupti.so", "libcupti.so.99")
         assert os.path.samefile(f"{folder}/..", "temporary")

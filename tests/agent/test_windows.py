@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from stepwatch.agent.torch_profiler import cuda_obstacle
+from tests.support.forks import MOMENTS, assert_children_exit
 from tests.support.scripts import BENCH, passes, start
 
 
@@ -209,6 +210,11 @@ def test_forked_workers_inherit_no_profiler(node):
         assert result()[0]["outcome"] == "ok"
         """,
     )
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_forked_child_exits_with_its_own_status(node, moment):
+    assert_children_exit(node, moment)
 
 
 def test_no_profiler_call_is_made_under_another_tool(node):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.forks import MOMENTS, assert_children_exit
 from tests.support.losses import assert_same_losses
 from tests.support.processes import STEPWATCH
 from tests.support.scripts import passes
@@ -62,6 +63,11 @@ def test_the_users_next_profile_is_whole_and_the_exit_does_not_hang(node, teardo
         """,
         **teardown,
     )
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_forked_child_exits_with_its_own_status(node, moment):
+    assert_children_exit(node, moment)
 
 
 def test_graphs_are_captured_and_replayed_as_without_windows(node):
