@@ -21,6 +21,12 @@ _SAVERS = {
     "safetensors.torch": (("save_file",), None),
 }
 
+# The job's own profilers: what starts each, and what stops it.
+_PROFILERS = {
+    "torch.autograd.profiler": (("_prepare_profiler", "_enable_profiler"), "_disable_profiler"),
+    "torch.autograd.profiler_legacy": (("_enable_profiler_legacy",), "_disable_profiler_legacy"),
+}
+
 
 def install(recorder: Recorder) -> None:
     torch = recorder.torch = sys.modules["torch"]
@@ -43,11 +49,8 @@ def install(recorder: Recorder) -> None:
     _wrap(graph, "capture_end", recorder.leave_capture)
     _wrap(graph, "replay", recorder.enter_replay, recorder.leave_replay)
 
-    profiler = torch.autograd.profiler
-    _precede(profiler, "_prepare_profiler", recorder.user_profiler_starting)
-    _precede(profiler, "_enable_profiler", recorder.user_profiler_starting)
-    _wrap(profiler, "_disable_profiler", _always, lambda *_: recorder.user_profiler_stopped())
-
+    for name in _PROFILERS:
+        when_imported(name, lambda module: _hook_profiler(module, recorder))
     when_imported("torch._dynamo.callback", lambda module: _hook_compiler(module, recorder))
     when_imported(
         "torch_npu.profiler.profiler_interface", lambda module: _hook_npu_profiler(module, recorder)
@@ -96,6 +99,13 @@ def _hook_compiler(module: Any, recorder: Recorder) -> None:
     # Registered callbacks would not survive torch.compiler.reset().
     _precede(module.CompilationCallbackHandler, "run_start_callbacks", recorder.compile_started)
     _precede(module.CompilationCallbackHandler, "run_end_callbacks", recorder.compile_ended)
+
+
+def _hook_profiler(module: Any, recorder: Recorder) -> None:
+    starts, stop = _PROFILERS[module.__name__]
+    for start in starts:
+        _precede(module, start, recorder.user_profiler_starting)
+    _wrap(module, stop, _always, lambda *_: recorder.user_profiler_stopped())
 
 
 def _hook_npu_profiler(module: Any, recorder: Recorder) -> None:

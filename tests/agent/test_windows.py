@@ -83,6 +83,25 @@ def test_the_users_profiler_wins_in_every_order(node):
     )
 
 
+@pytest.mark.parametrize("theirs", ["profiler.profile", "profiler_legacy.profile", "profiler.emit_itt"])
+def test_torchs_older_profilers_win_too(node, theirs):
+    passes(
+        node,
+        f"""
+        import warnings
+        from torch.autograd import profiler, profiler_legacy
+        warnings.simplefilter("ignore", FutureWarning)
+        open_window(units=50)
+        with {theirs}():
+            assert result()[0]["outcome"] == "aborted"
+            ask()
+            assert result()[0]["detail"] == "user_profiler"
+        ask()
+        assert result()[0]["outcome"] == "ok"
+        """,
+    )
+
+
 def test_kineto_never_sees_teardown_set_while_we_stop(node):
     passes(
         node,
