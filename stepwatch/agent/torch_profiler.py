@@ -92,6 +92,7 @@ class TorchProfiler:
             return _export(result) if export else None
         finally:
             self._detach()
+            kineto_thread.end()
 
     def _detach(self) -> None:
         if not self._torch.cuda.is_initialized():

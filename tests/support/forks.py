@@ -6,6 +6,7 @@ MOMENTS = {
     "before_any_window": "fork()",
     "after_a_window": "ask(); result(); fork()",
     "inside_a_window": "open_window(units=100, seconds=60); fork()",
+    "from_c_code": "ask(); result(); fork(libc.exit, libc.fork)",
     "from_another_thread": "open_window(units=100, seconds=60); fork_in_a_thread()",
 }
 
@@ -14,18 +15,18 @@ def assert_children_exit(node, moment):
     passes(
         node,
         f"""
-        import ctypes, signal, warnings
+        import ctypes, warnings
         warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
-        statuses = []
+        statuses, libc = [], ctypes.PyDLL(None)
 
-        def fork(leave=sys.exit):
-            if (child := os.fork()) == 0:
-                signal.alarm(30)
+        def fork(leave=sys.exit, split=os.fork):
+            if (child := split()) == 0:
+                libc.alarm(30)
                 leave(7)
             statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
         def fork_in_a_thread():
-            thread = threading.Thread(target=fork, args=[ctypes.CDLL(None).exit])
+            thread = threading.Thread(target=fork, args=[libc.exit])
             thread.start()
             thread.join()
 
