@@ -6,7 +6,6 @@ It trains with no agent, then with the agent's timers, and then until the file `
 import json
 import os
 import sys
-import threading
 import time
 from itertools import pairwise
 
@@ -62,9 +61,10 @@ def train(micro_batches):
 
 
 def mark():
-    agent = [thread for thread in threading.enumerate() if thread.name == "stepwatch"]
-    reporting = sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in agent)
-    own = api._recorder.hook_seconds + reporting - api._recorder._link._sending_seconds if agent else 0.0
+    reporting = own = 0.0
+    if link := api._recorder and api._recorder._link:
+        reporting = time.clock_gettime(time.pthread_getcpuclockid(link._thread.ident))
+        own = api._recorder.hook_seconds + reporting - link._sending_seconds
     return {"unit": len(ends), "hooks": hook_ns[0] / 1e9, "reporting": reporting, "own": own}
 
 

@@ -23,10 +23,11 @@ _OTHER_TOOLS = (
     "MSMONITOR_USE_DAEMON",
     "KINETO_USE_DAEMON",
 )
-# Not preexec_fn, which would fork the job. The alarm outlives both exec and a job that is killed.
+# Not preexec_fn, which would fork the job. The alarm outlives both exec and a job that is killed,
+# once the signals that our thread blocks are let through.
 _LAUNCHER = (
     "import os, signal, sys; os.setpgid(0, 0); os.nice(19); signal.alarm(int(sys.argv[1])); "
-    "os.execvp(sys.argv[2], sys.argv[2:])"
+    "signal.pthread_sigmask(signal.SIG_SETMASK, []); os.execvp(sys.argv[2], sys.argv[2:])"
 )
 _CHUNK = 1 << 16
 

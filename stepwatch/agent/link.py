@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from stepwatch.agent import wire
 from stepwatch.agent.identity import identity
+from stepwatch.agent.threads import HiddenThread
 from stepwatch.agent.windows import Result, Windows
 from stepwatch.agent.wire import Request
 from stepwatch.agent.wrapping import raised_by_job
@@ -40,8 +41,7 @@ class Link:
         self._connection: socket.socket | None = None
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
-        self._thread = threading.Thread(target=self._run, name="stepwatch", daemon=True)
-        self._thread.start()
+        self._thread = HiddenThread(self._run)
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from types import CodeType, FrameType
 
+from stepwatch.agent.threads import HiddenThread
 from stepwatch.agent.wire import Message
 
 SAMPLE_SECONDS = 0.002
@@ -112,8 +113,7 @@ class StackSampler:
         self._codes: dict[int, CodeType] = {}
         self._stacks: dict[tuple[tuple[int, int], ...], int] = {}
         self._samples: list[tuple[int, int]] = []
-        self._thread = threading.Thread(target=self._run, name="stepwatch-stacks", daemon=True)
-        self._thread.start()
+        self._thread = HiddenThread(self._run)
 
     def stop(self) -> None:
         self._stopped.set()

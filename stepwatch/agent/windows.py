@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
@@ -14,6 +15,7 @@ from stepwatch.agent import handover
 from stepwatch.agent.job import Job
 from stepwatch.agent.profilers import Profiler, Trace, profiler_kind
 from stepwatch.agent.ranges import before_each_forward
+from stepwatch.agent.threads import HiddenThread
 from stepwatch.agent.timers import Timers
 from stepwatch.agent.window import Window, resident_bytes
 from stepwatch.agent.wire import Message, Request
@@ -250,10 +252,7 @@ class Windows:
                 self._finish(request, first_step, "aborted", detail or "interrupted", cost)
             elif callable(trace):
                 self._exporting = True
-                arguments = window, trace, cost
-                threading.Thread(
-                    target=self._export, args=arguments, name="stepwatch-export", daemon=True
-                ).start()
+                HiddenThread(functools.partial(self._export, window, trace, cost))
             else:
                 self._deliver(window, trace, cost)
         finally:

@@ -184,11 +184,11 @@ def test_no_wrapper_shows_in_a_traceback(node):
 
 def test_one_variable_turns_the_agent_off(node):
     source = """
-        import sys, threading, torch, stepwatch
+        import sys, torch, stepwatch
         stepwatch.start()
         torch.optim.SGD([torch.ones(1, requires_grad=True)]).step()
         with stepwatch.section("work"):
             stepwatch.step()
-        print("stepwatch.agent.hooks" in sys.modules, threading.active_count())
+        print("stepwatch.agent.hooks" in sys.modules, len(sys._current_frames()))
         """
     assert node.train(source, env={"STEPWATCH_DISABLE": 1}).finish().splitlines()[-1] == "False 1"

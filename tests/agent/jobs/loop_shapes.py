@@ -262,7 +262,7 @@ def never_trains():
     with torch.no_grad(), stepwatch.section("inference"):
         for batch in rows(8):
             torch.nn.Linear(8, 8)(batch)
-    assert threading.active_count() == 1
+    assert stepwatch.agent.api._recorder._link is None
 
 
 if __name__ == "__main__":
