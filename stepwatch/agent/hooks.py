@@ -5,10 +5,11 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
-from stepwatch.agent import cupti
+from stepwatch.agent import cupti, pickling
 from stepwatch.agent.imports import drop_own_frame, when_imported
 from stepwatch.agent.recorder import Recorder
 from stepwatch.agent.routine_hooks import around_backward, around_fetch, around_optimizer
@@ -62,14 +63,23 @@ def install(recorder: Recorder) -> None:
 
 
 def _hook_optimizers(recorder: Recorder) -> None:
+    wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
+
     def watched(step: Any) -> Any:
-        return around_optimizer(step, recorder)
+        wrappers.add(wrapper := around_optimizer(step, recorder))
+        return wrapper
+
+    def keep_picklable(kind: Any, *_: Any) -> None:
+        if pickling.is_saved_by_value(kind) and vars(kind).get("step") in wrappers:
+            kind.step = pickling.picklable(kind.step)
 
     base = sys.modules["torch.optim.optimizer"].Optimizer
     # A public step hook would break torch.compile's graph, or count nothing inside it.
     profile_hook_step = base.profile_hook_step
     base.profile_hook_step = staticmethod(lambda step: watched(profile_hook_step(step)))
     _wrap(base, "_patch_step_function", recorder.optimizer_created)
+    hide_from_compiler(_class_of_first, keep_picklable, callees=True)
+    _wrap(base, "_patch_step_function", _class_of_first, keep_picklable)
     # The scaler skips the optimiser after an overflow, but the loop has still taken a step.
     scaler = sys.modules["torch"].amp.GradScaler
     scaler.step = watched(scaler.step)
@@ -78,6 +88,7 @@ def _hook_optimizers(recorder: Recorder) -> None:
     used = [kind for kind in _subclasses(base) if getattr(vars(kind).get("step"), "hooked", False)]
     for kind in used:
         kind.step = watched(kind.step)
+        keep_picklable(kind)
     for optimizer in [item for item in gc.get_objects() if issubclass(type(item), base)] if used else ():
         recorder.optimizer_created((optimizer,))
         if "step" in vars(optimizer):  # a scheduler's wrapper, which holds the unwatched method
@@ -123,14 +134,23 @@ def _make_way_for(cupti_user: Any, recorder: Recorder) -> None:
 def _hook_saver(module: Any, recorder: Recorder) -> None:
     names, package_name = _SAVERS[module.__name__]
     package = sys.modules.get(package_name or "")
+    builtins = sys.modules["torch.jit._builtins"]
     for name in names:
+        # TorchScript knows `torch.save` by its identity.
+        operator = builtins._find_builtin(getattr(module, name, None))
         _wrap(module, name, recorder.enter_checkpoint, recorder.leave_checkpoint)
+        if operator is not None:
+            builtins._register_builtin(getattr(module, name), operator)
         if name in getattr(package, "__dict__", ()):
             setattr(package, name, getattr(module, name))
 
 
 def _subclasses(kind: Any) -> set[Any]:
     return {found for child in kind.__subclasses__() for found in (child, *_subclasses(child))}
+
+
+def _class_of_first(args: Any) -> type:
+    return type(args[0])
 
 
 def _always(_args: Any) -> bool:

@@ -1,0 +1,38 @@
+"""cloudpickle saves a script's own optimiser class with its methods, and must not meet the agent."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from stepwatch.agent.wrapping import hide_from_compiler
+
+
+class _PickledUnwatched(functools.partial[Any]):
+    def __reduce__(self) -> Any:
+        return functools.partial, (vars(self.func)["__wrapped__"],)
+
+
+def is_saved_by_value(kind: type) -> bool:
+    return kind.__module__ == "__main__" or "<locals>" in kind.__qualname__
+
+
+def picklable(watched: Any) -> Any:
+    """Calls `watched`. A pickled copy calls the function that it wraps, and loads with no Stepwatch."""
+    original, call = watched.__wrapped__, _PickledUnwatched(watched)
+    is_compiling = sys.modules["torch"].compiler.is_compiling
+
+    # It may use no global of ours, which the copy would import.
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
+        try:
+            return call(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+
+    hide_from_compiler(wrapper)
+    functools.update_wrapper(wrapper, watched).__wrapped__ = original
+    return wrapper
