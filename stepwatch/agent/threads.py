@@ -15,15 +15,16 @@ class HiddenThread:
     def __init__(self, work: Callable[[], None]) -> None:
         self._running = _thread.allocate_lock()
         self._running.acquire()
-        self.ident = _thread.start_new_thread(self._run, (work,))
+        self.ident = _thread.start_new_thread(self._run, (work, _thread.get_native_id()))
 
     def join(self, seconds: float = -1) -> None:
         if self._running.acquire(timeout=seconds):
             self._running.release()
 
-    def _run(self, work: Callable[[], None]) -> None:
+    def _run(self, work: Callable[[], None], starter: int) -> None:
         try:
-            signal.pthread_sigmask(signal.SIG_BLOCK, _JOBS_SIGNALS)
+            if _thread.get_native_id() != starter:  # gevent runs this on the job's own thread
+                signal.pthread_sigmask(signal.SIG_BLOCK, _JOBS_SIGNALS)
             work()
         finally:
             self._running.release()

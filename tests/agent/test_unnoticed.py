@@ -43,6 +43,26 @@ def test_a_signal_that_the_job_blocks_waits_for_it(node):
     )
 
 
+def test_a_job_under_gevent_keeps_its_signals(node):
+    daemon = node.serve()
+    job = node.train(
+        f"""from gevent import monkey; monkey.patch_all()
+{QUICK_IMPORT}
+import os, signal, time, torch
+model = torch.nn.Linear(8, 8)
+optimizer = torch.optim.SGD(model.parameters())
+while not os.path.exists("stop"):
+    model(torch.ones(8)).sum().backward()
+    optimizer.step()
+    time.sleep(0.001)  # the agent's turn
+assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == set()
+"""
+    )
+    job.wait_for(lambda: daemon.workload().get("windows"), "a window")
+    (node.folder / "stop").touch()
+    job.finish()
+
+
 def test_torchscript_compiles_a_save(node):
     passes(
         node,
