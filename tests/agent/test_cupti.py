@@ -1,12 +1,11 @@
 """Detaching CUPTI and making way for its other users, with C doubles in place of NVIDIA's library."""
 
-import subprocess
 import textwrap
 
 import pytest
 
 from tests.support.scripts import passes
-from tests.support.tools import require_tool
+from tests.support.tools import build_library
 
 DOUBLE = "int attached = 1; void cuptiActivityFlushAll() {} int cuptiFinalize() { return attached = 0; }"
 WITH_DOUBLES = """
@@ -35,8 +34,7 @@ def empty_package(node, name):
 def passes_with_doubles(node, source, **environment):
     for release in (98, 99, 11):  # none that a torch under test could have loaded
         name = f"libcupti.so.{release}"
-        command = [require_tool("gcc"), "-shared", "-fPIC", "-xc", "-", f"-Wl,-soname,{name}", "-o", name]
-        subprocess.run(command, input=DOUBLE, text=True, cwd=node.folder, check=True)
+        build_library(node.folder / name, DOUBLE, f"-Wl,-soname,{name}")
     passes(node, WITH_DOUBLES + textwrap.dedent(source), **environment)
 
 

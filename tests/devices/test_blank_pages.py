@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.tools import require_tool
+from tests.support.tools import build_library
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -38,7 +38,6 @@ print(round((before - psutil.Process().memory_full_info().uss) / (32 << 20)), li
 @pytest.mark.parametrize(("thread", "freed"), [("cuda00001c00008", "1"), ("driver", "0")])
 def test_blank_pages_go_and_data_stays_unless_the_driver_has_its_own_thread(tmp_path, thread, freed):
     library = tmp_path / "libdriver.so.1"
-    build = [require_tool("gcc"), "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", library]
-    subprocess.run(build, input=LIBRARY, text=True, check=True)
+    build_library(library, LIBRARY, "-pthread")
     output = subprocess.check_output([sys.executable, "-c", PROGRAM, library, thread], text=True)
     assert output.split() == [freed, "21"]

@@ -6,13 +6,15 @@ import pytest
 
 from tests.support.scripts import passes
 
+BEFORE_THEIRS = ["pass", "ask(); result()", "open_window(units=100, seconds=60)"]
+
 
 def require_package(name):
     if find_spec(name) is None:
         pytest.skip(f"{name} is not installed")
 
 
-@pytest.mark.parametrize("before", ["pass", "ask(); result()", "open_window(units=100, seconds=60)"])
+@pytest.mark.parametrize("before", BEFORE_THEIRS)
 def test_proton_sees_every_kernel_after_a_window_and_inside_one(node, before):
     require_package("triton")
     passes(
@@ -35,7 +37,7 @@ def test_proton_sees_every_kernel_after_a_window_and_inside_one(node, before):
     )
 
 
-@pytest.mark.parametrize("before", ["pass", "ask(); result()", "open_window(units=100, seconds=60)"])
+@pytest.mark.parametrize("before", BEFORE_THEIRS)
 def test_cupti_python_sees_every_kernel_after_a_window_and_inside_one(node, before):
     require_package("cupti")
     passes(

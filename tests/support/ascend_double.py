@@ -5,12 +5,11 @@ import functools
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.tools import require_tool
+from tests.support.tools import build_library
 
 SOURCES = Path(__file__).parent / "ascend"
 # By the names that the DCMI double reads. `utilization2` is the answer to selector 2, and so on.
@@ -41,8 +40,7 @@ def processes(memory_by_pid):
 def _built(compiler, source, library, *flags):
     folder = Path(tempfile.mkdtemp(prefix="ascend-double-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    command = [require_tool(compiler), "-shared", "-fPIC", *flags, "-o", folder / library, SOURCES / source]
-    subprocess.run(command, check=True)
+    build_library(folder / library, SOURCES / source, *flags, compiler=compiler)
     return folder / library
 
 

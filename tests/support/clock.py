@@ -1,8 +1,6 @@
 """A wall clock that is off by as much as a test says, for the processes that preload it."""
 
-import subprocess
-
-from tests.support.tools import require_tool
+from tests.support.tools import build_library
 
 _SOURCE = r"""
 #define _GNU_SOURCE
@@ -37,8 +35,7 @@ int sem_timedwait(sem_t *semaphore, const struct timespec *deadline) {
 class SkewedClock:
     def __init__(self, folder, seconds):
         library, self._link = folder / "clock.so", folder / "clock-offset"
-        command = [require_tool("gcc"), "-shared", "-fPIC", "-xc", "-", "-o", library]
-        subprocess.run(command, input=_SOURCE, text=True, check=True)
+        build_library(library, _SOURCE)
         self.env = {"LD_PRELOAD": library, "CLOCK_OFFSET": self._link}
         self.set(seconds)
 

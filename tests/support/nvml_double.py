@@ -12,12 +12,11 @@ A card is addressed by its position in the first list, and an instance by `(card
 
 import functools
 import os
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.tools import require_tool
+from tests.support.tools import build_library
 
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, FUNCTION_NOT_FOUND = 3, 4, 9, 13
 GPU_IS_LOST, VERSION_MISMATCH, UNKNOWN = 15, 18, 999
@@ -157,8 +156,7 @@ def h100_with_mig(instances, **changes):
 def _library():
     with tempfile.TemporaryDirectory() as folder:
         built, source = Path(folder) / "double.so", Path(__file__).with_suffix(".c")
-        command = [require_tool("gcc"), "-shared", "-fPIC", "-Wall", "-Werror", "-o", built, source]
-        subprocess.run(command, check=True)
+        build_library(built, source, "-Wall", "-Werror")
         return built.read_bytes()
 
 

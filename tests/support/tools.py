@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,13 @@ def require_tool(*names):
     if os.environ.get("CI"):
         pytest.fail(f"{names[0]} is not installed")
     pytest.skip(f"{names[0]} is not installed")
+
+
+def build_library(library, source, *flags, compiler="gcc"):
+    """Compiles a shared library from a file, or from C text."""
+    inputs, text = ([source], None) if isinstance(source, Path) else (["-xc", "-"], source)
+    command = [require_tool(compiler), "-shared", "-fPIC", *flags, "-o", library, *inputs]
+    subprocess.run(command, input=text, text=True, check=True)
 
 
 def corpus(relative):
