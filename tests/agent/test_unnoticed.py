@@ -43,6 +43,15 @@ def test_a_signal_that_the_job_blocks_waits_for_it(node):
     )
 
 
+def test_a_parser_that_our_thread_starts_has_no_signal_blocked(node):
+    source = """
+        from stepwatch.agent.ascend_capture import Capture
+        from stepwatch.agent.threads import HiddenThread
+        HiddenThread(lambda: print(Capture()._run(["grep", "SigBlk", "/proc/self/status"]))).join()
+        """
+    assert node.start([sys.executable, node.script(source)]).finish().split() == ["SigBlk:", "0" * 16]
+
+
 def test_a_job_under_gevent_keeps_its_signals(node):
     daemon = node.serve()
     job = node.train(
@@ -101,7 +110,7 @@ def test_a_scripts_own_optimizer_is_counted_and_pickles_without_the_agent(node):
             optimizer.step(0)
         except ZeroDivisionError as error:
             files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-        assert len(files) == 3 or sys.version_info < (3, 11), files  # ours, torch's wrapper and the step
+        assert len(files) == 3 or sys.version_info < (3, 11), files  # this line, torch's wrapper, the step
         with open("optimizer.pickle", "wb") as file:
             cloudpickle.dump(optimizer, file)
         """,

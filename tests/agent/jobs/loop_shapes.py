@@ -262,7 +262,7 @@ def never_trains():
     with torch.no_grad(), stepwatch.section("inference"):
         for batch in rows(8):
             torch.nn.Linear(8, 8)(batch)
-    assert stepwatch.agent.api._recorder._link is None
+    assert len(sys._current_frames()) == 1
 
 
 if __name__ == "__main__":
