@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import sys
@@ -134,15 +135,20 @@ def _make_way_for(cupti_user: Any, recorder: Recorder) -> None:
 def _hook_saver(module: Any, recorder: Recorder) -> None:
     names, package_name = _SAVERS[module.__name__]
     package = sys.modules.get(package_name or "")
-    builtins = sys.modules["torch.jit._builtins"]
     for name in names:
-        # TorchScript knows `torch.save` by its identity.
-        operator = builtins._find_builtin(getattr(module, name, None))
+        original = getattr(module, name, None)
         _wrap(module, name, recorder.enter_checkpoint, recorder.leave_checkpoint)
-        if operator is not None:
-            builtins._register_builtin(getattr(module, name), operator)
+        _keep_scriptable(original, getattr(module, name, None))
         if name in getattr(package, "__dict__", ()):
             setattr(package, name, getattr(module, name))
+
+
+def _keep_scriptable(original: Any, wrapper: Any) -> None:
+    """TorchScript knows `torch.save` by its identity."""
+    with contextlib.suppress(KeyError, AttributeError):  # it is deprecated, and may go
+        builtins = sys.modules["torch.jit._builtins"]
+        if (operator := builtins._find_builtin(original)) is not None:
+            builtins._register_builtin(wrapper, operator)
 
 
 def _subclasses(kind: Any) -> set[Any]:
