@@ -32,6 +32,10 @@ class AnalysisFailed(Exception):
     pass
 
 
+class _Terminated(AnalysisFailed):
+    pass
+
+
 class Analyser:
     def __init__(self) -> None:
         self._turns = Turns()
@@ -45,27 +49,36 @@ class Analyser:
         """
         (folder / CONTEXT).write_bytes(msgspec.json.encode(context))
         async with self._turns.of(share):
-            child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "stepwatch.daemon.analyser_child"),
-                *(str(folder), str(memory_bytes), str(os.getpid())),
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                cwd="/",
-                env=child_environment(),
-                start_new_session=True,
-            )
             try:
-                output, errors = await asyncio.wait_for(child.communicate(), seconds)
-            except asyncio.TimeoutError:
-                raise AnalysisFailed("the analysis took longer than analysis_timeout") from None
-            finally:
-                if child.returncode is None:
-                    with contextlib.suppress(ProcessLookupError):
-                        child.kill()
-                    await child.wait()
+                return await self._run(folder, seconds, memory_bytes)
+            except _Terminated:
+                # systemd signals all of a service's processes, so the daemon's own stop may follow.
+                return await self._run(folder, seconds, memory_bytes)
+
+    async def _run(self, folder: Path, seconds: float, memory_bytes: int) -> Analysis:
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "stepwatch.daemon.analyser_child"),
+            *(str(folder), str(memory_bytes), str(os.getpid())),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            cwd="/",
+            env=child_environment(),
+            start_new_session=True,
+        )
+        try:
+            output, errors = await asyncio.wait_for(child.communicate(), seconds)
+        except asyncio.TimeoutError:
+            raise AnalysisFailed("the analysis took longer than analysis_timeout") from None
+        finally:
+            if child.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    child.kill()
+                await child.wait()
         if child.returncode in NO_SPACE:
             raise OSError(child.returncode, os.strerror(child.returncode))
+        if child.returncode == -signal.SIGTERM:
+            raise _Terminated("the analyser was stopped")
         if child.returncode == -signal.SIGKILL:
             raise AnalysisFailed("the analyser was killed, most likely because the machine ran out of memory")
         if child.returncode:

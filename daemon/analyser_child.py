@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from stepwatch.agent.redact import redacted
 from stepwatch.analysis.analyze import analyze_timeline, read_file
 from stepwatch.analysis.embed import embed_record
 from stepwatch.analysis.errors import TraceError
@@ -33,7 +34,8 @@ def main(folder: Path) -> None:
     record = msgspec.json.decode((folder / RECORD).read_bytes(), type=WindowRecord)
     facts = msgspec.structs.replace(record.facts, idle_cores=context.idle_cores)
     record = msgspec.structs.replace(record, facts=facts, counters=context.counters)
-    size = _pack(embed_record((folder / RAW_TRACE).read_bytes(), record), folder / PACKED_TRACE)
+    # Agents of the first release send their operators' arguments.
+    size = _pack(embed_record(redacted((folder / RAW_TRACE).read_bytes()), record), folder / PACKED_TRACE)
     timeline = read_file(folder / PACKED_TRACE, size, lambda stage, done: None)
     analysis = analyze_timeline(timeline)
     with contextlib.suppress(MemoryError):  # the verdict is worth having without its picture
@@ -85,7 +87,7 @@ if __name__ == "__main__":
         sys.exit("the analysis needed more than analysis_memory")
     except OverflowError:
         sys.exit("the trace holds a number too large to be real")
-    except (TraceError, msgspec.MsgspecError, OSError) as error:
+    except (TraceError, msgspec.MsgspecError, ValueError, OSError) as error:
         if isinstance(error, OSError) and error.errno in NO_SPACE:
             sys.exit(error.errno)
         sys.exit(str(error).replace(sys.argv[1] + os.sep, "")[:200])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import socket
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -26,6 +27,7 @@ from stepwatch.model import Snapshot
 log = logging.getLogger("stepwatch")
 
 GREETING_SECONDS = 10.0
+FAREWELL_SECONDS = 2.0
 SPARE_CONNECTIONS = 32  # for a tenant's commands, beside its agents
 UNREAD_ANSWERS = 16  # of one tenant; the daemon holds each in memory
 
@@ -56,7 +58,6 @@ class Clients:
         self._connections: dict[asyncio.StreamWriter, str] = {}  # with its tenant's share
         self._pace = Pace()
         self._store_turns = Turns()
-        self._stopping = False
 
     def protocol(self) -> asyncio.StreamReaderProtocol:
         return asyncio.StreamReaderProtocol(_Reader(), self._serve)
@@ -112,8 +113,15 @@ class Clients:
         writer.transport.set_write_buffer_limits(0)  # so that drain() waits for the last byte
         _write(writer, body)
 
-    def disconnect_all(self) -> None:
-        self._stopping = True
+    async def disconnect_all(self) -> None:
+        """What an agent has sent so far is still read. Its next write fails, so it keeps the rest."""
+        self._intake.stopping = True
+        for writer in self._connections:
+            with contextlib.suppress(OSError):
+                writer.get_extra_info("socket").shutdown(socket.SHUT_RD)
+        deadline = time.monotonic() + FAREWELL_SECONDS
+        while self._connections and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
         for writer in self._connections:
             writer.transport.abort()
 
@@ -138,7 +146,7 @@ class Clients:
                 elif isinstance(message, messages.WindowClosed):
                     await self._intake.receive(trainer, message, reader)
         except EOFError:
-            if not self._stopping:
+            if not self._intake.stopping:
                 trainer.hung_up(time.monotonic())
             raise
         finally:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -102,6 +103,18 @@ def _read(path: Path) -> list[_Hold]:
     except OSError as error:
         log.warning("%s is ignored: %s", path, error)
     return []
+
+
+def was_asked_to_stop(pid: int | None) -> bool:
+    """Whether a process that has just ended was preempted or cancelled, which no window causes.
+
+    The kernel tells this only to who may trace the process, and only until its parent has waited for it.
+    """
+    try:
+        status = int(Path(f"/proc/{pid}/stat").read_bytes().split()[-1])
+    except OSError:
+        return False
+    return status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Exposure:

@@ -1,17 +1,20 @@
 """Takes a closed window from the socket to the analyser, the store and its workload."""
 
 import asyncio
+import contextlib
 import logging
 import shutil
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
+from stepwatch import typed_json
 from stepwatch.agent import wire
 from stepwatch.analysis.compare import compare
 from stepwatch.analysis.results import Analysis
@@ -21,7 +24,7 @@ from stepwatch.daemon.messages import WindowClosed, clean
 from stepwatch.daemon.peaks import StoredPeaks
 from stepwatch.daemon.settings import Settings
 from stepwatch.daemon.shares import Turns
-from stepwatch.daemon.store import Store, StoredWindow
+from stepwatch.daemon.store import DELIVERED, Store, StoredWindow
 from stepwatch.daemon.trainer import MAX_WAITING_ANALYSES, Demand, Trainer
 from stepwatch.daemon.workloads import Refused
 from stepwatch.model import WindowSummary
@@ -33,6 +36,14 @@ TRANSFER_SECONDS = 120.0
 COUNTER_SECONDS = 10.0
 # What one tenant may have on the disk before analysis, in windows of the largest size: a node's ranks.
 LARGEST_WINDOWS_WAITING = 8
+
+
+class _Delivered(msgspec.Struct, frozen=True):
+    """All that a later daemon needs, beside the trace, to finish a window that this one has taken."""
+
+    window: StoredWindow
+    context: Context
+    share: str
 
 
 @dataclass(eq=False)
@@ -64,6 +75,8 @@ class Intake:
         self._peaks = StoredPeaks(settings().state_dir)
         self._store_turns = Turns()
         self._store_fault = ""
+        self._expired_at = time.monotonic()
+        self.stopping = False
         self._arrivals: set[_Arrival] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -90,7 +103,10 @@ class Intake:
             arrival.lose("failed", f"the trace did not arrive: {error!r}")
             raise
         finally:
-            self._accept(trainer, window, arrival)
+            if self.stopping and arrival.loss:  # the agent offers it to the next daemon
+                self._arrivals.discard(arrival)
+            else:
+                self._accept(trainer, window, arrival)
 
     async def _save_files(
         self, reader: asyncio.StreamReader, window: WindowClosed, arrival: _Arrival
@@ -121,59 +137,93 @@ class Intake:
         if window.reason == "demand":
             demand, trainer.demand = trainer.demand, None
         trainer.waiting_analyses += 1
-        task = asyncio.create_task(self._process(trainer, window, arrival, demand))
+        outcome, detail = arrival.loss or (window.outcome, window.detail)
+        summary = WindowSummary(
+            closed_at=time.time(),
+            first_step=window.first_step,
+            reason=window.reason,
+            outcome=outcome,
+            detail=clean(detail, 200),
+            cost_seconds=window.cost_seconds,
+        )
+        stored = StoredWindow(
+            tenant=trainer.peer.tenant.key,
+            owner=trainer.owner,
+            workload=trainer.name,
+            rank=trainer.hello.rank,
+            summary=summary,
+        )
+        context = Context(trainer.counters(COUNTER_SECONDS), trainer.facts.idle_cores)
+        delivered = _Delivered(stored, context, arrival.share)
+        with contextlib.suppress(OSError):  # on a full disk only a restart would lose it
+            arrival.folder = arrival.folder or self._store.scratch_folder()
+            (arrival.folder / DELIVERED).write_bytes(msgspec.json.encode(delivered))
+        self._spawn(self._process(trainer, delivered, arrival, demand))
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _process(
-        self, trainer: Trainer, window: WindowClosed, arrival: _Arrival, demand: Demand | None
-    ) -> None:
-        folder = arrival.folder
+    def resume(self) -> None:
+        """Finish the windows that an earlier daemon took, and had no time to store."""
+        for folder in self._store.delivered_folders():
+            self._spawn(self._resume(folder))
+
+    async def _resume(self, folder: Path) -> None:
         try:
-            outcome, detail = arrival.loss or (window.outcome, window.detail)
-            summary = WindowSummary(
-                closed_at=time.time(),
-                first_step=window.first_step,
-                reason=window.reason,
-                outcome=outcome,
-                detail=clean(detail, 200),
-                cost_seconds=window.cost_seconds,
-            )
-            analysis = None
-            if folder is not None:
-                summary, analysis = await self._analyse(trainer, summary, folder)
-            stored = await self._keep(
-                StoredWindow(
-                    tenant=trainer.peer.tenant.key,
-                    owner=trainer.owner,
-                    workload=trainer.name,
-                    rank=trainer.hello.rank,
-                    summary=summary,
-                    analysis=analysis,
-                    trace=str(folder / PACKED_TRACE) if folder and analysis else None,
-                ),
-                arrival.share,
-            )
-            trainer.window_judged(stored.summary, analysis, self._settings())
+            delivered = typed_json.decode((folder / DELIVERED).read_bytes(), _Delivered)
+            if not await asyncio.to_thread(self._store.has, delivered.window):
+                await self._finish(delivered, folder, lambda: None)
+        except (OSError, ValueError, sqlite3.Error) as error:
+            log.warning("a window from before the restart is lost: %s", error)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    async def _process(
+        self, trainer: Trainer, delivered: _Delivered, arrival: _Arrival, demand: Demand | None
+    ) -> None:
+        try:
+            stored = await self._finish(delivered, arrival.folder, lambda: trainer.last_good)
+            summary = stored.summary
+            trainer.window_judged(summary, stored.analysis, self._settings())
+            if summary.change is not None:
+                log.info("%s, against its last good window: %s", trainer, summary.change)
             if summary.outcome != "ok":
                 log.info("%s: a window's outcome is %s: %s", trainer, summary.outcome, summary.detail)
             if demand is not None and not demand.answer.done():
                 demand.answer.set_result(stored)
+        except asyncio.CancelledError:
+            arrival.folder = None  # it stays for the next daemon
+            raise
         finally:
             trainer.waiting_analyses -= 1
             self._arrivals.discard(arrival)
             arrival.clear()
 
-    async def _analyse(
-        self, trainer: Trainer, summary: WindowSummary, folder: Path
-    ) -> tuple[WindowSummary, Analysis | None]:
-        settings = self._settings()
-        context = Context(trainer.counters(COUNTER_SECONDS), trainer.facts.idle_cores)
+    async def _finish(
+        self, delivered: _Delivered, folder: Path | None, last_good: Callable[[], Analysis | None]
+    ) -> StoredWindow:
+        window = delivered.window
+        if folder is not None and window.summary.outcome == "ok":
+            summary, analysis = await self._analyse(delivered, folder)
+            if (
+                analysis
+                and summary.outcome == "ok"
+                and summary.reason == "triggered"
+                and (usual := last_good())
+            ):
+                summary = replace(summary, change=clean(compare(usual, analysis).summary, 500))
+            trace = str(folder / PACKED_TRACE) if analysis else None
+            window = replace(window, summary=summary, analysis=analysis, trace=trace)
+        return await self._keep(window, delivered.share)
+
+    async def _analyse(self, delivered: _Delivered, folder: Path) -> tuple[WindowSummary, Analysis | None]:
+        settings, summary = self._settings(), delivered.window.summary
         try:
             analysis = await self._analyser.analyse(
                 folder,
-                context,
-                share=trainer.peer.tenant.quota_key,
+                delivered.context,
+                share=delivered.share,
                 seconds=settings.analysis_timeout,
                 memory_bytes=settings.analysis_memory,
             )
@@ -188,9 +238,6 @@ class Intake:
         summary = replace(summary, kernel_count=analysis.kernel_count, cause=analysis.cause)
         if analysis.defect is not None:
             return replace(summary, outcome="poor", detail=analysis.defect), analysis
-        if summary.reason == "triggered" and trainer.last_good is not None:
-            summary = replace(summary, change=clean(compare(trainer.last_good, analysis).summary, 500))
-            log.info("%s, against its last good window: %s", trainer, summary.change)
         return summary, analysis
 
     async def _keep(self, window: StoredWindow, share: str) -> StoredWindow:
@@ -206,17 +253,27 @@ class Intake:
         return window
 
     async def enforce_quota(self) -> None:
-        settings = self._settings()
         try:
             async with self._store_turns.of(""):
                 self.stored_bytes = await asyncio.to_thread(
-                    self._store.enforce_quota,
-                    max_bytes=settings.trace_quota,
-                    trace_seconds=settings.trace_retention,
-                    history_seconds=settings.history_retention,
+                    self._store.enforce_quota, self._settings().trace_quota
                 )
         except (OSError, sqlite3.Error) as error:
             self._store_failed(error)
+
+    async def expire(self) -> None:
+        settings, earlier, self._expired_at = self._settings(), self._expired_at, time.monotonic()
+        try:
+            async with self._store_turns.of(""):
+                await asyncio.to_thread(
+                    self._store.expire,
+                    trace_seconds=settings.trace_retention,
+                    history_seconds=settings.history_retention,
+                    elapsed=self._expired_at - earlier,
+                )
+        except (OSError, sqlite3.Error) as error:
+            self._store_failed(error)
+        await self.enforce_quota()
 
     def _store_failed(self, error: Exception) -> None:
         self._errors["store"] += 1

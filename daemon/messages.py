@@ -53,6 +53,7 @@ class Report(Struct, frozen=True, tag="report"):
     moving: bool = False
     stack: Annotated[tuple[Site, ...], Meta(max_length=64)] = ()
     obstacle: Word | None = None
+    risk: Word | None = None  # why only windows on demand open
     handover: bool = False
     window_open: bool = False
     leaving: bool = False  # in good order, so that no window is blamed
@@ -91,6 +92,7 @@ class WindowClosed(Struct, frozen=True, tag="window"):
     stop_seconds: Seconds = 0.0
     slowdown_seconds: Seconds = 0.0
     room_used_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.0  # of the GPU memory that windows may keep
+    launch_ratio: Seconds | None = None  # what a kernel's launch costs now, against before any window
     record_bytes: Annotated[int, Meta(ge=0, le=wire.MAX_RECORD_BYTES)] = 0
     trace_bytes: Count = 0
 

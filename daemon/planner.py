@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Mapping
 
 from stepwatch.agent.wire import Request
 from stepwatch.daemon.messages import ProfileQuery, WindowClosed
@@ -18,6 +19,12 @@ UNMEASURED_UNIT_SECONDS = 0.05
 LONGEST_SECONDS = 60.0
 TRIGGER_CHANCES = 4  # between two scheduled windows of a distributed job
 LEAST_ROOM_RATIO = 1 / 8  # stretches the interval 64 times
+# While an accelerator's job stays the same, each window after these doubles the interval, up to the longest.
+WINDOWS_BEFORE_BACKOFF = 3
+LONGEST_BACKOFF_SECONDS = 12 * 3600.0
+# A job has changed when its step time, or a part of its ledger, has moved by this much.
+CHANGE = 0.15
+EXPLICIT_EVENT_BYTES = 128 << 20  # for a window whose steps the user has chosen
 
 
 class Planner:
@@ -31,6 +38,8 @@ class Planner:
         self._last_step = 0
         self._pace_seconds = 0.0
         self._room_ratio = 1.0
+        self._alike_windows = 0
+        self._usual: tuple[float, Mapping[str, float]] | None = None
         self._start_seconds = 0.02
         self._unit_seconds: dict[bool, float] = {}
 
@@ -45,6 +54,7 @@ class Planner:
         if self._opened:
             self._start_seconds = window.start_seconds
         self._opened += 1
+        self._alike_windows += window.reason != "demand"
         self._last_step, self._pace_seconds = window.first_step, window.pace_seconds
         if window.cost_seconds:
             self._room_ratio = max(LEAST_ROOM_RATIO, 1 - window.room_used_ratio)
@@ -53,14 +63,26 @@ class Planner:
         previous = self._unit_seconds.get(window.operators, measured)
         self._unit_seconds[window.operators] = (previous + measured) / 2
 
+    def judged(self, step_seconds: float, ledger: Mapping[str, float]) -> None:
+        if self._usual is not None:
+            seconds, usual = self._usual
+            moves = [abs(ledger.get(part, 0.0) - usual.get(part, 0.0)) for part in {*ledger, *usual}]
+            if max(abs(step_seconds / seconds - 1), *moves, 0.0) < CHANGE:
+                return
+        self.job_changed()
+        self._usual = max(step_seconds, 1e-9), ledger
+
+    def job_changed(self) -> None:
+        self._alike_windows = 0
+
     def on_demand(self, query: ProfileQuery, step_seconds: float | None, settings: Settings) -> Request:
         units = _wanted_units(step_seconds or WANTED_SECONDS) if query.steps is None else query.steps + 1
-        return _request("demand", settings, units)._replace(
-            seconds=settings.window_length if query.steps is None else LONGEST_SECONDS,
-            operators=query.operators,
-            shapes=query.shapes,
-            memory=query.memory,
+        request = _request("demand", settings, units)._replace(
+            operators=query.operators, shapes=query.shapes, memory=query.memory
         )
+        if query.steps is None:
+            return request
+        return request._replace(seconds=LONGEST_SECONDS, max_event_bytes=EXPLICIT_EVENT_BYTES)
 
     def plan(
         self, settings: Settings, step_seconds: float, *, on_cpu: bool, spare_ratio: float, credit: float
@@ -97,6 +119,9 @@ class Planner:
             return _request("triggered", settings, units)._replace(every=every, offset=self._offset % every)
         # By the square, so that the memory which windows keep nears its limit ever more slowly.
         every = max(every, _nearest_power(settings.window_interval / self._room_ratio**2 / step_seconds))
+        if not on_cpu:
+            backoff = settings.window_interval * 2 ** min(32, self._alike_windows - WINDOWS_BEFORE_BACKOFF)
+            every = max(every, _nearest_power(min(backoff, LONGEST_BACKOFF_SECONDS) / step_seconds))
         rich_cost = self._start_seconds + units * self._unit_cost(True)
         rich = on_cpu or (self._since_rich >= RICH_EVERY - 1 and credit >= rich_cost)
         return _request("scheduled", settings, units)._replace(

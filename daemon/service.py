@@ -79,7 +79,7 @@ class Daemon:
                 lambda: self.snapshot,
                 self._pause,
             )
-            cleanup.callback(self._clients.disconnect_all)
+            cleanup.push_async_callback(self._clients.disconnect_all)
             self._sampling = cleanup.enter_context(
                 contextlib.closing(Sampling(self.settings.sample_interval))
             )
@@ -94,6 +94,7 @@ class Daemon:
             first.result()
             self._publish()
             self._plan_jobs()
+            self._intake.resume()
             server = await loop.create_unix_server(self._clients.protocol, sock=listener, backlog=1024)
             cleanup.callback(server.close)
             web.start()
@@ -117,7 +118,7 @@ class Daemon:
                 self._sample_host: interval * HOST_SAMPLES_APART,
                 self._sample_grants: min(GRANTS_SECONDS, interval * 5),
                 self._give_back_memory: interval * TIDYING_SAMPLES_APART,
-                self._intake.enforce_quota: min(RETENTION_SECONDS, settings.trace_retention),
+                self._intake.expire: min(RETENTION_SECONDS, settings.trace_retention),
             }
         )
         self._schedule.start([self._intake.enforce_quota])

@@ -13,6 +13,7 @@ SPANS_TO_ACCEPT = 360
 
 # Attached CUPTI costs a launch-bound loop 18% or more.
 LEFTOVER_LIMIT = 0.15
+SLOW_LAUNCHES = 1.15
 LEFTOVER_SPAN_SECONDS = 10.0
 LEFTOVER_SPANS = 3
 LEFTOVER_MIN_SECONDS_BEFORE = 3.0
@@ -77,15 +78,17 @@ def _utilization(stretch: Stretch) -> float | None:
 
 
 class Leftover:
-    """Whether the job stays slower after a window than it was just before."""
+    """Whether the job stays slower after a window than it was just before, and the window is why."""
 
     def __init__(self) -> None:
         self.ratio: float | None = None
         self.stays_slow = False
         self._before: float | None = None
         self._closed_at = 0.0
+        self._launches_slowed = False
 
-    def window_closed(self, history: History, timed_seconds: float) -> None:
+    def window_closed(self, history: History, timed_seconds: float, launch_ratio: float | None) -> None:
+        self._launches_slowed = (launch_ratio or 0.0) > SLOW_LAUNCHES
         before = history.last(LEFTOVER_SPAN_SECONDS)
         if self._before is None and before and before.timers.seconds >= LEFTOVER_MIN_SECONDS_BEFORE:
             self._before, self._closed_at = _work_pace(before), timed_seconds
@@ -95,11 +98,11 @@ class Leftover:
         if self._before is None or spans < 1 or (after := history.last(LEFTOVER_SPAN_SECONDS)) is None:
             return
         self.ratio = _work_pace(after) / self._before - 1
-        if self.ratio > LEFTOVER_LIMIT:
+        if self.ratio > LEFTOVER_LIMIT and self._launches_slowed:
             self.stays_slow = spans >= LEFTOVER_SPANS
         else:
             self._before, self.stays_slow = None, False
 
 
 def _work_pace(stretch: Stretch) -> float:
-    return max(1e-9, stretch.pace * (1 - stretch.input_ratio))
+    return max(1e-9, (1 - stretch.input_ratio) / _speed(stretch))

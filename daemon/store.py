@@ -3,10 +3,12 @@
 import contextlib
 import fcntl
 import logging
+import math
 import os
 import re
 import shutil
 import sqlite3
+import time
 import uuid
 import zlib
 from collections import Counter
@@ -17,7 +19,6 @@ import msgspec
 
 from stepwatch import typed_json
 from stepwatch.analysis.results import Analysis
-from stepwatch.daemon.store_clock import StoreClock
 from stepwatch.daemon.store_database import Database
 from stepwatch.daemon.store_database import StoreError as StoreError
 from stepwatch.model import WindowSummary
@@ -25,6 +26,9 @@ from stepwatch.model import WindowSummary
 log = logging.getLogger("stepwatch")
 
 TRACE_SUFFIX = ".pt.trace.json.gz"
+DELIVERED = "delivered.json"  # marks a scratch folder whose window has arrived whole
+# Expiry runs at most this many times as fast as windows age, so a wrong clock cannot empty the store at once.
+FASTEST_EXPIRY = 10
 HISTORY_BYTES_OF_AN_OWNER = 512 << 20
 _ROW_BYTES = 512  # about what a row and its indices take, without the analysis
 _LARGEST_ID = 2**63 - 1
@@ -61,15 +65,16 @@ class Store:
         # A link to the trace that has entered `traces/`, until its row is there too.
         self._unfinished = self._incoming / "unfinished"
         self._bytes_until_trim = 0
+        self._booted_at = time.time() - time.monotonic()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = (folder / "lock").open("w")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._incoming.mkdir(mode=0o700, exist_ok=True)
             for scratch in self._incoming.iterdir():
-                shutil.rmtree(scratch, ignore_errors=True)  # which leaves a link alone
+                if not (scratch / DELIVERED).exists():
+                    shutil.rmtree(scratch, ignore_errors=True)  # which leaves a link alone
             (folder / "traces").mkdir(mode=0o700, exist_ok=True)
-            self._clock = StoreClock(folder / "clock")
             self._database = Database(folder / "stepwatch.sqlite")
             self._undo_unfinished()
         except BlockingIOError:
@@ -91,10 +96,17 @@ class Store:
         return self._database.run(lambda connection: connection.execute(statement, values).fetchall())
 
     def scratch_folder(self) -> Path:
-        """For one window on its way in. What is left there goes at the next start."""
+        """For one window on its way in. Unless it is marked DELIVERED, it goes at the next start."""
         folder = self._incoming / uuid.uuid4().hex
         folder.mkdir(parents=True)
         return folder
+
+    def delivered_folders(self) -> list[Path]:
+        return [marker.parent for marker in self._incoming.glob(f"*/{DELIVERED}")]
+
+    def has(self, window: StoredWindow) -> bool:
+        found = "SELECT 1 FROM windows WHERE closed_at = ? AND owner = ? AND workload = ? AND rank = ?"
+        return bool(self._rows(found, window.summary.closed_at, window.owner, window.workload, window.rank))
 
     def add(self, window: StoredWindow) -> StoredWindow:
         """Moves the window's trace into the store. Gives the window with its id and its new path.
@@ -103,7 +115,7 @@ class Store:
         """
         if self._bytes_until_trim <= 0:
             self._trim_history()
-        stamp, relative = self._clock.now_ns(), None
+        stamp, relative = time.time_ns(), None
         analysis = None if window.analysis is None else zlib.compress(msgspec.json.encode(window.analysis))
         try:
             if window.trace is not None:
@@ -112,7 +124,7 @@ class Store:
                 relative = folder / f"rank{window.rank}.{stamp}{TRACE_SUFFIX}"
                 self._move_in(Path(window.trace), relative)
             row = (
-                *(stamp / 1e9, window.tenant, window.owner, window.workload, window.rank),
+                *(window.summary.closed_at, window.tenant, window.owner, window.workload, window.rank),
                 *(msgspec.json.encode(window.summary).decode(), analysis, relative and str(relative)),
             )
             insert = "INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -203,32 +215,47 @@ class Store:
             if (summary := _summary(text, row_id))
         ]
 
-    def enforce_quota(self, *, max_bytes: int, trace_seconds: float, history_seconds: float) -> int:
-        """Drop what is too old, then the oldest traces of whoever stores most. Gives the bytes left."""
-        now = self._clock.now_ns() / 1e9
-        traces: dict[str, list[tuple[float, int, Path]]] = {}
-        sizes: dict[str, int] = {}
-        for path in list(self._folder.glob(f"traces/*/*/*{TRACE_SUFFIX}")):
-            with contextlib.suppress(FileNotFoundError):
-                status, owner = path.stat(), path.parts[-3]
-                stamp = path.name.split(".")[1]
-                stored_at = int(stamp) / 1e9 if stamp.isdecimal() else status.st_mtime
-                if stored_at < now - trace_seconds:
-                    _remove_trace(path)
-                else:
-                    size = status.st_size + _picture_size(path)
-                    traces.setdefault(owner, []).append((stored_at, size, path))
-                    sizes[owner] = sizes.get(owner, 0) + size
-        for own in traces.values():
-            own.sort(reverse=True)
-        while sum(sizes.values()) > max_bytes:
+    def enforce_quota(self, max_bytes: int) -> int:
+        """Drop the oldest traces of whoever stores most. Gives the bytes left."""
+        traces: dict[str, list[tuple[int, Path]]] = {}
+        sizes: Counter[str] = Counter()
+        for _, size, path in reversed(self._traces()):
+            traces.setdefault(path.parts[-3], []).append((size, path))
+            sizes[path.parts[-3]] += size
+        while sizes.total() > max_bytes:
             owner = max(sizes, key=sizes.__getitem__)
-            _, size, path = traces[owner].pop()
+            size, path = traces[owner].pop()
             _remove_trace(path)
             sizes[owner] -= size
-        # Last, since even this needs space, and on a full disk the traces must go first.
-        self._rows("DELETE FROM windows WHERE closed_at < ?", now - history_seconds)
-        return sum(sizes.values())
+        return sizes.total()
+
+    def expire(self, *, trace_seconds: float, history_seconds: float, elapsed: float) -> None:
+        """Drop what is too old. `elapsed` is the time since the last call."""
+        # A clock that jumps forward while the daemon runs is not believed.
+        now, traces = min(time.time(), self._booted_at + time.monotonic()), self._traces()
+        for closed_at, _, path in traces[: _most_to_expire(len(traces), trace_seconds, elapsed)]:
+            if closed_at < now - trace_seconds:
+                _remove_trace(path)
+        # Rows go last, since even that needs space, and on a full disk the traces must go first.
+        ((rows,),) = self._rows("SELECT count(*) FROM windows")
+        oldest = "SELECT id FROM windows WHERE closed_at < ? ORDER BY closed_at LIMIT ?"
+        limit = _most_to_expire(rows, history_seconds, elapsed)
+        self._rows(f"DELETE FROM windows WHERE id IN ({oldest})", now - history_seconds, limit)
+
+    def _traces(self) -> list[tuple[float, int, Path]]:
+        """The date, the size and the path of each, oldest first. A trace with no row has its file's date."""
+        dates = dict(self._rows("SELECT trace, CAST(closed_at AS REAL) FROM windows WHERE trace IS NOT NULL"))
+        found = []
+        for path in self._folder.glob(f"traces/*/*/*{TRACE_SUFFIX}"):
+            with contextlib.suppress(FileNotFoundError):
+                status = path.stat()
+                date = dates.get("/".join(path.parts[-4:])) or status.st_mtime
+                found.append((date, status.st_size + _picture_size(path), path))
+        return sorted(found)
+
+
+def _most_to_expire(stored: int, retention: float, elapsed: float) -> int:
+    return math.ceil(stored * min(1.0, FASTEST_EXPIRY * elapsed / retention))
 
 
 def _summary(text: str, window_id: int) -> WindowSummary | None:

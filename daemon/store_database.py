@@ -1,8 +1,7 @@
-"""The SQLite file of the store: its format, and what happens when it is damaged."""
+"""The SQLite file of the store: its formats, and what happens when it is damaged."""
 
 import contextlib
 import logging
-import re
 import sqlite3
 import threading
 import time
@@ -14,30 +13,34 @@ log = logging.getLogger("stepwatch")
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
-LAST_PLAUSIBLE_FORMAT = 999
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE windows (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    closed_at REAL NOT NULL,  -- by the store's clock; the summary has the wall clock's
-    tenant TEXT NOT NULL,
-    owner TEXT NOT NULL,
-    workload TEXT NOT NULL,
-    rank INTEGER NOT NULL,
-    summary TEXT NOT NULL,  -- JSON
-    analysis BLOB,          -- JSON, compressed by zlib
-    trace TEXT              -- relative to the state folder
-);
-CREATE INDEX windows_by_time ON windows (closed_at);
-CREATE INDEX windows_by_workload ON windows (workload, owner, id);
-INSERT INTO sqlite_sequence VALUES ('windows', {{last_id}});
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
+# Each script takes the database from one format to the next, in one transaction. Never change a released one.
+MIGRATIONS = (
+    """
+    CREATE TABLE windows (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        closed_at REAL NOT NULL,  -- Unix seconds
+        tenant TEXT NOT NULL,
+        owner TEXT NOT NULL,
+        workload TEXT NOT NULL,
+        rank INTEGER NOT NULL,
+        summary TEXT NOT NULL,  -- JSON
+        analysis BLOB,          -- JSON, compressed by zlib
+        trace TEXT              -- relative to the state folder
+    );
+    CREATE INDEX windows_by_time ON windows (closed_at);
+    CREATE INDEX windows_by_workload ON windows (workload, owner, id);
+    """,
+    # Format 1 dated its rows by a clock that stopped with the daemon. Their summaries have the real date.
+    """
+    UPDATE windows SET closed_at = coalesce(json_extract(summary, '$.closed_at'), closed_at)
+    WHERE json_valid(summary);
+    """,
+)
+FORMAT_VERSION = len(MIGRATIONS)
+_COLUMNS = """
+    SELECT tables.name, columns.* FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns
+    WHERE tables.type = 'table'
 """
-_COLUMNS = "PRAGMA table_info(windows)"
-_WRITE_VERSION = 18  # its offset in the header; SQLite writes only to versions 1 and 2
-_WRONG_SCHEMA = re.compile("no such (table|column)|already exists|unsupported file format")
 
 
 class StoreError(Exception):
@@ -49,30 +52,20 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self.last_id = 0  # a successor goes on from here, since running workloads still show their ids
-        path.touch(mode=0o600)
-        self.run(self._check_or_create)
+        self._open()
 
     def run(self, transaction: Callable[[sqlite3.Connection], T]) -> T:
-        """If the database proves to be damaged, the transaction runs again on a new one."""
-        with self._turn:
+        """If the file proves to be damaged, the transaction runs again on a new one."""
+        with self._lock:
             try:
                 return self._run(transaction)
-            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # an error may quote a torn schema
-                if isinstance(error, sqlite3.OperationalError) and not self._is_the_files_fault(error):
+            except (sqlite3.DatabaseError, UnicodeDecodeError):
+                # The error may come from the statement or the disk, so only the file itself can tell.
+                if not self._open():
                     raise
-                self._set_aside(error)
-            self._path.touch(mode=0o600)
-            self._run(self._check_or_create)
             return self._run(transaction)
-
-    def _is_the_files_fault(self, error: sqlite3.OperationalError) -> bool:
-        """SQLite reports some damage in the same class as a full disk, a lock or a read-only mount."""
-        if "readonly" in str(error):
-            with self._path.open("rb") as file:
-                return file.read(_WRITE_VERSION + 1)[_WRITE_VERSION:] > b"\2"
-        return bool(_WRONG_SCHEMA.search(str(error)))
 
     def _run(self, transaction: Callable[[sqlite3.Connection], T]) -> T:
         with contextlib.closing(sqlite3.connect(self._path, timeout=30)) as connection, connection:
@@ -81,33 +74,51 @@ class Database:
             connection.execute("PRAGMA synchronous = EXTRA")
             return transaction(connection)
 
-    def _check_or_create(self, connection: sqlite3.Connection) -> None:
+    def _open(self) -> bool:
+        """Checks the file and brings it to the present format. True if that made a new one."""
+        if self._path.exists() and (damage := self._damage()):
+            self._set_aside(damage)
+        self._path.touch()
+        self._path.chmod(0o600)
+        return self._run(self._migrate)
+
+    def _damage(self) -> str | None:
+        try:
+            return self._run(self._check)
+        except sqlite3.OperationalError as error:
+            if "unsupported file format" in str(error):
+                return str(error)
+            raise  # a lock, a full disk or a read-only mount
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # an error may quote a torn schema
+            return str(error)
+
+    def _check(self, connection: sqlite3.Connection) -> str | None:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version > LAST_PLAUSIBLE_FORMAT:
-            raise sqlite3.DatabaseError(f"no Stepwatch writes format {version}")
         if version > FORMAT_VERSION:
             raise StoreError(
                 f"{self._path}: format {version} is from a later Stepwatch; this one reads "
                 f"format {FORMAT_VERSION}. Upgrade, or choose another state_dir"
             )
         if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(" ".join(verdict.split()))
-        if version == 0:
-            connection.executescript(_SCHEMA.format(last_id=self.last_id))
+            return " ".join(verdict.split())
         # SQLite's own check passes a schema whose text has changed but still parses.
         with contextlib.closing(sqlite3.connect(":memory:")) as model:
-            model.executescript(_SCHEMA.format(last_id=0))
-            if connection.execute(_COLUMNS).fetchall() != model.execute(_COLUMNS).fetchall():
-                raise sqlite3.DatabaseError("its table has other columns")
-        self.last_id = max(self.last_id, connection.execute("SELECT max(id) FROM windows").fetchone()[0] or 0)
+            model.executescript("".join(MIGRATIONS[:version]))
+            wanted, found = set(model.execute(_COLUMNS)), set(connection.execute(_COLUMNS))
+        return None if wanted <= found and (version > 0 or not found) else "its tables have other columns"
 
-    def _set_aside(self, error: Exception) -> None:
-        if not self._path.stat().st_size:
-            self._path.unlink()
-            log.warning("the database has been emptied or removed, so a new one is started")
-            return
+    def _migrate(self, connection: sqlite3.Connection) -> bool:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        if not version:
+            connection.execute("INSERT INTO sqlite_sequence VALUES ('windows', ?)", (self.last_id,))
+        self.last_id = max(self.last_id, connection.execute("SELECT max(id) FROM windows").fetchone()[0] or 0)
+        return not version
+
+    def _set_aside(self, damage: str) -> None:
         aside = self._path.with_name(f"damaged-{time.time_ns()}.sqlite")
         self._path.rename(aside)
         with contextlib.suppress(FileNotFoundError):  # a repair needs it, and the successor must not have it
             Path(f"{self._path}-journal").rename(f"{aside}-journal")
-        log.warning("the database is damaged (%r), and has been set aside as %s", str(error), aside)
+        log.warning("the database is damaged (%r), and has been set aside as %s", damage, aside)

@@ -15,7 +15,7 @@ from stepwatch.analysis.live import judge
 from stepwatch.analysis.results import Analysis, Verdict
 from stepwatch.daemon.budget import Budget
 from stepwatch.daemon.history import History, Stretch
-from stepwatch.daemon.holds import Exposure, Holds
+from stepwatch.daemon.holds import Exposure, Holds, was_asked_to_stop
 from stepwatch.daemon.memory_trend import MemoryTrend
 from stepwatch.daemon.messages import Hello, ProfileQuery, Report, WindowClosed, clean
 from stepwatch.daemon.planner import Planner
@@ -131,6 +131,7 @@ class Trainer:
         elif report.baseline != self.report.baseline:
             log.info("%s has a new optimiser, and a new baseline", self)
             self._start_baseline(report)
+            self._planner.job_changed()
         if _is_disturbed(self.report, report):
             self._history.disturbed()
         self._needs_verdict |= report.timed.steps != self.report.timed.steps
@@ -143,7 +144,8 @@ class Trainer:
             self._memory.add(report.allocator, now, self._report_seconds, capacity)
 
     def hung_up(self, now: float) -> None:
-        if not self.report.leaving and self._exposure.lasts(now, self.report.timed.seconds):
+        exposed = not self.report.leaving and self._exposure.lasts(now, self.report.timed.seconds)
+        if exposed and not was_asked_to_stop(self.peer.pid):
             log.warning("%s died inside a window, so the workload gets no more", self)
             self._holds.place(self._hold_key, "died_in_window", self.hello.process)
 
@@ -158,7 +160,7 @@ class Trainer:
         self._planner.closed(window)
         # A triggered window follows a slowdown that was none of ours.
         if window.cost_seconds and window.reason != "triggered":
-            self._leftover.window_closed(self._history, self.report.timed.seconds)
+            self._leftover.window_closed(self._history, self.report.timed.seconds, window.launch_ratio)
 
     def window_judged(self, summary: WindowSummary, analysis: Analysis | None, settings: Settings) -> None:
         self._count_failures(summary)
@@ -252,6 +254,7 @@ class Trainer:
             )
             log.info("%s: the cause is %s%s", self, verdict.cause, f", at {clean(where)}" if where else "")
         self._verdict = verdict
+        self._planner.judged(present.timers.seconds / present.timers.steps, verdict.ledger)
 
     def _collective_wait(self) -> float | None:
         if self.hello.world_size == 1 or not self.analyses:
@@ -299,6 +302,8 @@ class Trainer:
     def _reason_to_stop(self, now: float, settings: Settings) -> str | None:
         if self.report.handover:
             return "handover"
+        if self.report.risk:
+            return self.report.risk
         if reason := self._holds.reason(self._hold_key):
             return reason
         overdue = self._windows and now - self._connected_at > settings.window_interval

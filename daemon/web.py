@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -54,7 +55,9 @@ class WebServer(contextlib.AbstractContextManager["WebServer"]):
         self._thread.start()
         # A browser cannot open "every address".
         url = self.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-        if self._token.made_here:
+        if (
+            self._token.made_here and sys.stderr.isatty()
+        ):  # a log is read by more people than the token is for
             log.info("pages at %s/?token=%s", url, self._token.text)
         else:
             log.info("pages at %s/ with the token in %s", url, self._token.path)

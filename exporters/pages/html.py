@@ -8,7 +8,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from stepwatch import __version__
+from stepwatch import __version__, windows_off
 from stepwatch.exporters.pages import charts, roofline_chart, wording
 from stepwatch.text import printable
 
@@ -52,6 +52,7 @@ def _environment() -> jinja2.Environment:
         "style": Markup(_joined(_STYLES)),
         "script": Markup(_joined(_SCRIPTS)),
         "meanings": wording.MEANINGS,
+        "explain_windows_off": windows_off.explain,
         "charts": charts,
         "roofline_chart": roofline_chart,
     }

@@ -75,7 +75,8 @@ async def _converse(data: bytes) -> bytes:
 def check_connection(data: bytes) -> None:
     for answer in _pieces(asyncio.run(_converse(data))):
         assert answer[wire.HEADER.size :].startswith(b'{"type":'), answer[:100]
-    _store().enforce_quota(max_bytes=0, trace_seconds=0, history_seconds=0)
+    _store().enforce_quota(0)
+    _store().expire(trace_seconds=1e-9, history_seconds=1e-9, elapsed=1)
 
 
 def _pieces(stream: bytes) -> list[bytes]:

@@ -70,7 +70,8 @@ def check_database(data: bytes) -> None:
                 checks.check_numbers(window.summary)
                 msgspec.json.decode(msgspec.json.encode(window), type=StoredWindow)  # as a command must
         added = store.add(_window("train-0"))
-        store.enforce_quota(max_bytes=1, trace_seconds=1e9, history_seconds=1e9)
+        store.enforce_quota(1)
+        store.expire(trace_seconds=1e9, history_seconds=1e9, elapsed=1)
         assert store.get(added.summary.id) == added
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from stepwatch.agent.imports import when_imported
+from stepwatch.agent.imports import skip_in_warnings, when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ class section:
         import functools
 
         @functools.wraps(function)
+        @skip_in_warnings
         def timed(*args: P.args, **kwargs: P.kwargs) -> R:
             with self:
                 return function(*args, **kwargs)
@@ -81,7 +82,7 @@ def _current_recorder() -> Recorder | None:
     return _recorder
 
 
-def _hook_torch(_module: object) -> None:
+def _hook_torch() -> None:
     global _is_compiling
     from stepwatch.agent import hooks, wrapping
 

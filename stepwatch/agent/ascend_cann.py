@@ -88,6 +88,15 @@ class CannProfiler:
             return "no_msprofiler"
         return environment_obstacle(has_msprof=self._has_msprof)
 
+    def risk(self) -> None:
+        return None
+
+    def pause(self) -> None:
+        pass
+
+    def supersede(self) -> None:
+        pass
+
     def in_use(self) -> bool:
         """CANN cannot be asked about another profiler. With one running, `start` fails."""
         return self._running is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import glob
 import json
@@ -11,7 +12,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import weakref
 from typing import BinaryIO
 
 PARSE_SECONDS = 300
@@ -45,7 +45,12 @@ class Capture:
         # The vendor's tools refuse a path through a symbolic link.
         self.folder = os.path.realpath(tempfile.mkdtemp(prefix="stepwatch-"))
         self._parsers: list[subprocess.Popen[bytes]] = []
-        self.discard = weakref.finalize(self, _clean_up, os.getpid(), self.folder, self._parsers)
+        self._owner = os.getpid()
+        atexit.register(self.discard)
+
+    def discard(self) -> None:
+        atexit.unregister(self.discard)
+        _clean_up(self._owner, self.folder, self._parsers)
 
     def find(self, pattern: str) -> list[str]:
         return sorted(glob.glob(os.path.join(glob.escape(self.folder), pattern)))

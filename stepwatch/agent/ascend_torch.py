@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,7 +12,7 @@ from typing import Any, BinaryIO
 from stepwatch.agent import ascend_options
 from stepwatch.agent.ascend_capture import Capture, environment_obstacle
 from stepwatch.agent.job import Job
-from stepwatch.agent.wrapping import around
+from stepwatch.agent.wrapping import bracketed
 
 INTERFACE_MODULE = "torch_npu.profiler.profiler_interface"
 _OUTPUT = "*_ascend_pt/ASCEND_PROFILER_OUTPUT"
@@ -21,8 +20,7 @@ _ANALYSE = (
     "import sys; from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1], max_process_number=1)"
 )
 _DESTINATION = ("_worker_name", "_dir_path", "_export_only_mode")
-
-_our_interfaces: weakref.WeakSet[Any] = weakref.WeakSet()
+_OURS = "opened_by_stepwatch"
 
 
 class TorchNpuProfiler:
@@ -40,6 +38,15 @@ class TorchNpuProfiler:
             return "torch_too_old"
         return environment_obstacle(has_msprof=self._has_msprof)
 
+    def risk(self) -> None:
+        return None
+
+    def pause(self) -> None:
+        pass
+
+    def supersede(self) -> None:
+        pass
+
     def in_use(self) -> bool:
         return self._running is not None or bool(_paths().is_prof_inited)
 
@@ -50,7 +57,7 @@ class TorchNpuProfiler:
         capture = Capture()
         with _destination_kept():
             profile = self._new_profile(capture.folder, operators, shapes, memory)
-            _our_interfaces.add(profile.prof_if)
+            setattr(profile.prof_if, _OURS, True)
             self._running = profile, capture
             profile.start()
         if not capture.find("*_ascend_pt"):
@@ -103,16 +110,17 @@ def _destination_kept() -> Iterator[None]:
         state.update(kept)
 
 
-def yield_to_job(module: Any, starting: Callable[[], None], stopped: Callable[[], None]) -> None:
-    """Tells when the job's own torch_npu profiler starts and stops. `module` is INTERFACE_MODULE."""
-
-    def jobs_own(args: Any) -> bool | None:
-        return None if args[0] in _our_interfaces else True
+def yield_to_job(interface: Any, starting: Callable[[], None], stopped: Callable[[], None]) -> Any:
+    """Tells when the job's own torch_npu profiler starts and stops."""
 
     def before_start(args: Any) -> None:
-        if jobs_own(args):
+        if not getattr(args[0], _OURS, False):
             starting()
 
-    interface = module._ProfInterface
-    interface.init_trace = around(interface.init_trace, before_start, lambda *_: None)
-    interface.finalize_trace = around(interface.finalize_trace, jobs_own, lambda *_: stopped())
+    def after_stop(args: Any, _succeeded: bool) -> None:
+        if not getattr(args[0], _OURS, False):
+            stopped()
+
+    interface.init_trace = bracketed(interface.init_trace, before=before_start)
+    interface.finalize_trace = bracketed(interface.finalize_trace, after=after_stop)
+    return interface

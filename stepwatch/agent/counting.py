@@ -5,6 +5,11 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from stepwatch.agent.errors import ask
+from stepwatch.agent.job import parameters_of
+from stepwatch.agent.private import version_of
+from stepwatch.agent.weak import WeakMap
+
 
 class StepCounter:
     """A step is one round in which each optimiser has its turn, after a backward pass.
@@ -18,7 +23,7 @@ class StepCounter:
         self._fresh_gradients = False
         self._ever_backward = False
         self._leader: weakref.ref[Any] | None = None
-        self._leaders: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._leaders: WeakMap[bool] = WeakMap()
         self._joined: set[int] = set()
 
     def backward(self) -> None:
@@ -48,10 +53,10 @@ class StepCounter:
         return 2
 
     def _lead(self, optimizer: Any) -> None:
-        if self._leader is not None and optimizer not in self._leaders:
+        if self._leader is not None and not self._leaders.get(optimizer):
             self.baseline += 1
         self._leader = weakref.ref(optimizer)
-        self._leaders.add(optimizer)
+        self._leaders.put(optimizer, True)
         self._joined.clear()
 
 
@@ -60,11 +65,11 @@ class HiddenStepProbe:
 
     def __init__(self) -> None:
         self.armed = False
-        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._watched: tuple[weakref.ref[Any], weakref.ref[Any], int] | None = None
+        self._optimizers: WeakMap[None] = WeakMap()
+        self._watched: tuple[weakref.ref[Any], weakref.ref[Any], int | None] | None = None
 
     def add(self, optimizer: Any) -> None:
-        self._optimizers.add(optimizer)
+        self._optimizers.put(optimizer, None)
 
     def disarm(self) -> None:
         self.armed = False
@@ -74,13 +79,12 @@ class HiddenStepProbe:
         """Call after a backward pass."""
         if self._watched is not None:
             return
-        for optimizer in self._optimizers:
-            for group in getattr(optimizer, "param_groups", ()):
-                # From the end: embeddings, which come first, can be written by the forward pass.
-                for parameter in reversed(group["params"]):
-                    if parameter.is_leaf and parameter.grad is not None:
-                        self._watched = weakref.ref(optimizer), weakref.ref(parameter), parameter._version
-                        return
+        for optimizer in self._optimizers.living():
+            # From the end: embeddings, which come first, can be written by the forward pass.
+            for parameter in reversed(parameters_of(optimizer)):
+                if ask(_has_gradient, parameter):
+                    self._watched = weakref.ref(optimizer), weakref.ref(parameter), ask(version_of, parameter)
+                    return
 
     def stepped_optimizer(self) -> Any:
         """The optimiser that has written its parameters since the last call, or None."""
@@ -90,7 +94,11 @@ class HiddenStepProbe:
         parameter = reference()
         if parameter is None:
             self._watched = None
-        elif parameter._version != version:
-            self._watched = optimizer, reference, parameter._version
+        elif (latest := ask(version_of, parameter)) != version:
+            self._watched = optimizer, reference, latest
             return optimizer()
         return None
+
+
+def _has_gradient(parameter: Any) -> bool:
+    return bool(parameter.is_leaf and parameter.grad is not None)

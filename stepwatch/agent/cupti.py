@@ -5,16 +5,18 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
-import shutil
 import sys
 
-from stepwatch.agent.scratch import new_folder
+from stepwatch.agent.files import new_folder, read_bytes, remove_folder
 
 PROTON = "triton.profiler"
 # These subscribe outside torch.profiler, and a detach would cut them off. torch's monitor uses the first.
 OTHER_USERS = ("cupti", PROTON)
 # Even detached, a CUPTI of this release keeps every other copy from attaching. 12.8 does not.
 FIRST_EXCLUSIVE_RELEASE = 13
+
+# The newest interface, that of CUPTI 13.5, with which profiles were seen to be whole after a detach.
+NEWEST_TESTED_VERSION = 130599
 
 _copies: list[ctypes.CDLL] = []
 
@@ -30,10 +32,19 @@ def detach() -> bool:
     return set(statuses) == {0}
 
 
+def survives_detaching() -> bool:
+    """torch's source warns that a later CUPTI may record nothing once it has been finalised."""
+    versions = []
+    for copy in _copies or _loaded_copies():
+        copy.cuptiGetVersion(ctypes.byref(version := ctypes.c_uint32()))
+        versions.append(version.value)
+    return max(versions, default=0) <= NEWEST_TESTED_VERSION
+
+
 def _loaded_copies() -> list[ctypes.CDLL]:
     """Every copy: torch may use any of them, and finalising an idle one succeeds but detaches nothing."""
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = {line.split(maxsplit=5)[-1].rstrip("\n") for line in maps if "/libcupti" in line}
+    maps = read_bytes("/proc/self/maps").splitlines()
+    paths = {os.fsdecode(line.split(maxsplit=5)[-1]) for line in maps if b"/libcupti" in line}
     return [ctypes.CDLL(path) for path in sorted(paths)]
 
 
@@ -53,4 +64,4 @@ def share_with_proton() -> None:
     @atexit.register
     def remove() -> None:
         if os.getpid() == owner:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_folder(folder)

@@ -8,7 +8,8 @@ from __future__ import annotations
 from stepwatch.agent.wire import Message
 
 KEPT_BY_A_WINDOW = 600_000  # bytes, as `benchmarks/soak.py` measures them
-MOST_KEPT = 512 << 20
+# With what an open window holds, and the driver's steps of 2 MiB, a job never gives up more than 128 MiB.
+MOST_KEPT = 112 << 20
 SHARE_OF_SPARE = 0.1
 # An open window holds 13 MB more, and without them its trace has no kernels.
 LEAST_SPARE = 64 << 20

@@ -39,6 +39,15 @@ class Handover:
     def obstacle(self) -> str | None:
         return "unsupported_device" if self._job.cuda_device is None else None
 
+    def risk(self) -> None:
+        return None
+
+    def pause(self) -> None:
+        pass
+
+    def supersede(self) -> None:
+        pass
+
     def in_use(self) -> bool:
         return self._capturing
 

@@ -1,98 +1,155 @@
-"""Where the agent attaches to torch. Each hook is optional: a torch that lacks one loses only that."""
+"""Where the agent attaches to torch. A torch that lacks one hook's target keeps the other hooks."""
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
 import sys
-import weakref
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from stepwatch.agent import cupti, pickling
+from stepwatch.agent import cupti, pickling, private
+from stepwatch.agent.alarm import on_main_thread
+from stepwatch.agent.errors import ask, ignoring
 from stepwatch.agent.imports import drop_own_frame, when_imported
+from stepwatch.agent.private import Name
 from stepwatch.agent.recorder import Recorder
-from stepwatch.agent.routine_hooks import around_backward, around_fetch, around_optimizer
-from stepwatch.agent.wrapping import around, hide_from_compiler, leave_failed, preceded
+from stepwatch.agent.routine_hooks import around_backward, around_fetch, around_optimizer, around_replay
+from stepwatch.agent.wrapping import around, bracketed, hide_from_compiler, leave_failed
 
-# Where checkpoints are written, and the packages that export the same functions.
-_SAVERS = {
-    "torch.serialization": (("save",), "torch"),
-    "torch.distributed.checkpoint.state_dict_saver": (("save", "async_save"), "torch.distributed.checkpoint"),
-    "safetensors.torch": (("save_file",), None),
-}
 
-# The job's own profilers: what starts each, and what stops it.
-_PROFILERS = {
-    "torch.autograd.profiler": (("_prepare_profiler", "_enable_profiler"), "_disable_profiler"),
-    "torch.autograd.profiler_legacy": (("_enable_profiler_legacy",), "_disable_profiler_legacy"),
-}
+class Hook(NamedTuple):
+    target: Name
+    wrap: Callable[[Any, Recorder], Any]  # gives what replaces the target
+    guards_windows: bool = False  # if so, no window opens without it
+    exported_by: str | None = None  # a package that has the same function under the same name
+
+    @property
+    def is_always_needed(self) -> bool:
+        """torch imports these modules itself, so one that is absent has been renamed."""
+        modules = "torch.autograd", "torch.autograd.profiler", "torch.cuda", "torch.utils.data.dataloader"
+        return self.target.module in modules
+
+
+def _profiler_start(original: Any, recorder: Recorder) -> Any:
+    return bracketed(original, before=recorder.user_profiler_starting)
+
+
+def _profiler_stop(original: Any, recorder: Recorder) -> Any:
+    return bracketed(original, after=recorder.user_profiler_stopped)
+
+
+def _capture_begin(original: Any, recorder: Recorder) -> Any:
+    return bracketed(original, recorder.capture_beginning, recorder.capture_begun)
+
+
+def _capture_end(original: Any, recorder: Recorder) -> Any:
+    return bracketed(original, after=recorder.capture_ended)
+
+
+def _graph_hooks(module: str, graph: str) -> tuple[Hook, ...]:
+    wraps = {"capture_begin": _capture_begin, "capture_end": _capture_end, "replay": around_replay}
+    return tuple(Hook(Name(module, f"{graph}.{method}"), wrap, True) for method, wrap in wraps.items())
+
+
+def _saver(original: Any, recorder: Recorder) -> Any:
+    wrapper = around(original, recorder.enter_checkpoint, recorder.leave_checkpoint)
+    # TorchScript knows `torch.save` by its identity.
+    find, register = (name.find() for name in private.FOR_TORCHSCRIPT)
+    if find is not None and register is not None and (operator := find(original)) is not None:
+        register(wrapper, operator)
+    return wrapper
+
+
+def _wrap_step(original: Any, recorder: Recorder) -> Any:
+    """A public step hook would break torch.compile's graph, or count nothing inside it."""
+    _watch_existing_optimizers(recorder)
+    return staticmethod(lambda step: around_optimizer(original(step), recorder))
+
+
+def _patch_step(original: Any, recorder: Recorder) -> Any:
+    hide_from_compiler(_class_of_first, _keep_picklable, callees=True)
+    return around(around(original, recorder.optimizer_created), _class_of_first, _keep_picklable)
+
+
+def _npu_profiler(original: Any, recorder: Recorder) -> Any:
+    from stepwatch.agent.ascend_torch import yield_to_job
+
+    return yield_to_job(original, recorder.user_profiler_starting, recorder.user_profiler_stopped)
+
+
+_DISTRIBUTED = "torch.distributed.checkpoint"
+HOOKS = (
+    Hook(private.JOB_PREPARES_PROFILER, _profiler_start, guards_windows=True),
+    Hook(private.JOB_ENABLES_PROFILER, _profiler_start, guards_windows=True),
+    Hook(private.JOB_DISABLES_PROFILER, _profiler_stop, guards_windows=True),
+    Hook(private.JOB_ENABLES_LEGACY_PROFILER, _profiler_start, guards_windows=True),
+    Hook(private.JOB_DISABLES_LEGACY_PROFILER, _profiler_stop, guards_windows=True),
+    Hook(private.NPU_PROFILER, _npu_profiler, guards_windows=True),
+    *_graph_hooks("torch.cuda", "CUDAGraph"),
+    *_graph_hooks("torch.accelerator.graphs", "Graph"),
+    Hook(private.RUN_BACKWARD, around_backward, guards_windows=True),
+    # A window that cannot see the loader would blame its wait on the wrong cause.
+    Hook(private.NEXT_BATCH, around_fetch, guards_windows=True),
+    Hook(
+        Name("torch.utils.data", "DataLoader.__iter__"), lambda f, r: around(f, r.enter_fetch, r.leave_iter)
+    ),
+    Hook(private.WRAP_STEP, _wrap_step),
+    Hook(private.PATCH_STEP, _patch_step),
+    # The scaler skips the optimiser after an overflow, but the loop has still taken a step.
+    Hook(Name("torch.amp", "GradScaler.step"), around_optimizer),
+    Hook(Name("torch.nn", "Module.eval"), lambda f, r: around(f, r.evaluating)),
+    # Registered callbacks would not survive torch.compiler.reset().
+    Hook(private.COMPILE_START, lambda f, r: bracketed(f, r.compile_started)),
+    Hook(private.COMPILE_END, lambda f, r: bracketed(f, r.compile_ended)),
+    Hook(Name("gc", "collect"), lambda f, r: around(f, r.enter_collect, r.leave_collect)),
+    Hook(Name("torch.serialization", "save"), _saver, exported_by="torch"),
+    Hook(Name(f"{_DISTRIBUTED}.state_dict_saver", "save"), _saver, exported_by=_DISTRIBUTED),
+    Hook(Name(f"{_DISTRIBUTED}.state_dict_saver", "async_save"), _saver, exported_by=_DISTRIBUTED),
+    Hook(Name("safetensors.torch", "save_file"), _saver),
+)
 
 
 def install(recorder: Recorder) -> None:
-    torch = recorder.torch = sys.modules["torch"]
+    recorder.torch = sys.modules["torch"]
+    # Kineto prints an error in the job when it is used on another thread than the one that loaded it.
+    recorder.torch_on_main_thread = on_main_thread()
     # Kineto otherwise prints a line at each start and stop.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     # All of the recorder's entry points share this code.
-    hide_from_compiler(Recorder.explicit_step, leave_failed, drop_own_frame, callees=True)
-
-    _hook_optimizers(recorder)
-    backward = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward"
-    setattr(torch.autograd, backward, around_backward(getattr(torch.autograd, backward), recorder))
-    _wrap(torch.nn.Module, "eval", recorder.evaluating)
-
-    loaders = sys.modules["torch.utils.data.dataloader"]
-    loaders._BaseDataLoaderIter.__next__ = around_fetch(loaders._BaseDataLoaderIter.__next__, recorder)
-    _wrap(loaders.DataLoader, "__iter__", recorder.enter_fetch, recorder.leave_iter)
-
-    graph = torch.cuda.CUDAGraph
-    _wrap(graph, "capture_begin", recorder.enter_capture)
-    _wrap(graph, "capture_end", recorder.leave_capture)
-    _wrap(graph, "replay", recorder.enter_replay, recorder.leave_replay)
-
-    for name in _PROFILERS:
-        when_imported(name, lambda module: _hook_profiler(module, recorder))
-    when_imported("torch._dynamo.callback", lambda module: _hook_compiler(module, recorder))
-    when_imported(
-        "torch_npu.profiler.profiler_interface", lambda module: _hook_npu_profiler(module, recorder)
+    hide_from_compiler(
+        Recorder.explicit_step, Recorder._alarm_rang, leave_failed, drop_own_frame, callees=True
     )
+    for hook in HOOKS:
+        if hook.is_always_needed:
+            _install(hook, recorder)
+        else:
+            when_imported(hook.target.module, partial(_install, hook, recorder))
     for name in cupti.OTHER_USERS:
-        when_imported(name, lambda module: _make_way_for(module, recorder))
-    for name in _SAVERS:
-        when_imported(name, lambda module: _hook_saver(module, recorder))
+        when_imported(name, partial(_make_way_for, name, recorder))
 
 
-def _hook_optimizers(recorder: Recorder) -> None:
-    wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
+def _install(hook: Hook, recorder: Recorder) -> None:
+    with ignoring(Exception):
+        hook.target.replace(lambda original: hook.wrap(original, recorder))
+        if (export := Name(hook.exported_by or "", hook.target.path)).find() is not None:
+            export.replace(lambda _: hook.target.find())
+        return
+    if hook.guards_windows:
+        recorder.hook_missing(str(hook.target))
 
-    def watched(step: Any) -> Any:
-        wrappers.add(wrapper := around_optimizer(step, recorder))
-        return wrapper
 
-    def keep_picklable(kind: Any, *_: Any) -> None:
-        if pickling.is_saved_by_value(kind) and vars(kind).get("step") in wrappers:
-            kind.step = pickling.picklable(kind.step)
-
-    base = sys.modules["torch.optim.optimizer"].Optimizer
-    # A public step hook would break torch.compile's graph, or count nothing inside it.
-    profile_hook_step = base.profile_hook_step
-    base.profile_hook_step = staticmethod(lambda step: watched(profile_hook_step(step)))
-    _wrap(base, "_patch_step_function", recorder.optimizer_created)
-    hide_from_compiler(_class_of_first, keep_picklable, callees=True)
-    _wrap(base, "_patch_step_function", _class_of_first, keep_picklable)
-    # The scaler skips the optimiser after an overflow, but the loop has still taken a step.
-    scaler = sys.modules["torch"].amp.GradScaler
-    scaler.step = watched(scaler.step)
-
-    # stepwatch.start() may come after optimisers were made.
+def _watch_existing_optimizers(recorder: Recorder) -> None:
+    """`stepwatch.start()` may come after optimisers were made."""
+    base = sys.modules["torch"].optim.Optimizer
     used = [kind for kind in _subclasses(base) if getattr(vars(kind).get("step"), "hooked", False)]
     for kind in used:
-        kind.step = watched(kind.step)
-        keep_picklable(kind)
+        kind.step = around_optimizer(kind.step, recorder)
+        _keep_picklable(kind)
     for optimizer in [item for item in gc.get_objects() if issubclass(type(item), base)] if used else ():
         recorder.optimizer_created((optimizer,))
-        if "step" in vars(optimizer):  # a scheduler's wrapper, which holds the unwatched method
+        if "step" in (ask(vars, optimizer) or ()):  # a scheduler's wrapper, which holds the unwatched method
             optimizer.step = _watched_instance_step(optimizer, recorder)
 
 
@@ -107,48 +164,15 @@ def _watched_instance_step(optimizer: Any, recorder: Recorder) -> Any:
     return around(optimizer.step, enter, leave)
 
 
-def _hook_compiler(module: Any, recorder: Recorder) -> None:
-    # Registered callbacks would not survive torch.compiler.reset().
-    _precede(module.CompilationCallbackHandler, "run_start_callbacks", recorder.compile_started)
-    _precede(module.CompilationCallbackHandler, "run_end_callbacks", recorder.compile_ended)
+def _keep_picklable(kind: Any, *_: Any) -> None:
+    if pickling.needs_help(kind):
+        kind.step = pickling.picklable(kind.step)
 
 
-def _hook_profiler(module: Any, recorder: Recorder) -> None:
-    starts, stop = _PROFILERS[module.__name__]
-    for start in starts:
-        _precede(module, start, recorder.user_profiler_starting)
-    _wrap(module, stop, _always, lambda *_: recorder.user_profiler_stopped())
-
-
-def _hook_npu_profiler(module: Any, recorder: Recorder) -> None:
-    from stepwatch.agent.ascend_torch import yield_to_job
-
-    yield_to_job(module, recorder.user_profiler_starting, recorder.user_profiler_stopped)
-
-
-def _make_way_for(cupti_user: Any, recorder: Recorder) -> None:
+def _make_way_for(cupti_user: str, recorder: Recorder) -> None:
     recorder.other_tool_imported()
-    if cupti_user.__name__ == cupti.PROTON:
+    if cupti_user == cupti.PROTON:
         cupti.share_with_proton()
-
-
-def _hook_saver(module: Any, recorder: Recorder) -> None:
-    names, package_name = _SAVERS[module.__name__]
-    package = sys.modules.get(package_name or "")
-    for name in names:
-        original = getattr(module, name, None)
-        _wrap(module, name, recorder.enter_checkpoint, recorder.leave_checkpoint)
-        _keep_scriptable(original, getattr(module, name, None))
-        if name in getattr(package, "__dict__", ()):
-            setattr(package, name, getattr(module, name))
-
-
-def _keep_scriptable(original: Any, wrapper: Any) -> None:
-    """TorchScript knows `torch.save` by its identity."""
-    with contextlib.suppress(KeyError, AttributeError):  # it is deprecated, and may go
-        builtins = sys.modules["torch.jit._builtins"]
-        if (operator := builtins._find_builtin(original)) is not None:
-            builtins._register_builtin(wrapper, operator)
 
 
 def _subclasses(kind: Any) -> set[Any]:
@@ -157,19 +181,3 @@ def _subclasses(kind: Any) -> set[Any]:
 
 def _class_of_first(args: Any) -> type:
     return type(args[0])
-
-
-def _always(_args: Any) -> bool:
-    return True
-
-
-def _wrap(
-    owner: Any, name: str, enter: Callable[[Any], Any], leave: Callable[..., None] = lambda *_: None
-) -> None:
-    if hasattr(owner, name):
-        setattr(owner, name, around(getattr(owner, name), enter, leave))
-
-
-def _precede(owner: Any, name: str, action: Callable[[], None]) -> None:
-    if hasattr(owner, name):
-        setattr(owner, name, preceded(getattr(owner, name), action))

@@ -9,16 +9,27 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any
+    from typing import Any, TypeVar
 
-_callbacks: dict[str, Callable[[Any], None]] = {}
+    F = TypeVar("F", bound=Callable[..., Any])
+
+# `warnings` and `logging` pass over a frame when its file's name has both "importlib" and "_bootstrap" in
+# it. Python has no other way to keep a wrapper from being named as the caller.
+WRAPPER_FILE = "<stepwatch wrapper, skipped like importlib._bootstrap>"
+
+_callbacks: dict[str, list[Callable[[], None]]] = {}
 
 
-def when_imported(name: str, callback: Callable[[Any], None]) -> None:
-    if (module := sys.modules.get(name)) is not None:
-        _notify(callback, module)
+def skip_in_warnings(function: F) -> F:
+    function.__code__ = function.__code__.replace(co_filename=WRAPPER_FILE)
+    return function
+
+
+def when_imported(name: str, callback: Callable[[], None]) -> None:
+    if sys.modules.get(name) is not None:
+        _notify(callback, name)
         return
-    _callbacks[name] = callback
+    _callbacks.setdefault(name, []).append(callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
 
@@ -29,11 +40,15 @@ def drop_own_frame(error: BaseException) -> None:
         error.__traceback__ = error.__traceback__.tb_next
 
 
-def _notify(callback: Callable[[Any], None], module: ModuleType) -> None:
+def _notify(callback: Callable[[], None], name: str) -> None:
     try:
-        callback(module)
+        callback()
     except Exception as error:
-        print(f"stepwatch: cannot watch {module.__name__}: {error!r}", file=sys.stderr)
+        from stepwatch.agent.errors import from_signal_handler
+
+        if from_signal_handler(error):
+            raise
+        print(f"stepwatch: cannot watch {name}: {error!r}", file=sys.stderr)
 
 
 class _Finder:
@@ -66,6 +81,7 @@ class _Loader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
+    @skip_in_warnings
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         try:
@@ -73,8 +89,8 @@ class _Loader:
         except BaseException as error:
             drop_own_frame(error)  # or a broken torch would look like our fault
             raise
-        if (callback := _callbacks.pop(self._spec.name, None)) is not None:
-            _notify(callback, module)
+        for callback in _callbacks.pop(self._spec.name, ()):
+            _notify(callback, self._spec.name)
 
 
 _finder = _Finder()

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from stepwatch.agent import ascend_options, ascend_runtime
+from stepwatch.agent import ascend_options, ascend_runtime, private
+from stepwatch.agent.errors import ask, from_signal_handler, ignoring
 from stepwatch.agent.gpu_room import GpuRoom
+from stepwatch.agent.graphs import GraphGate
 from stepwatch.agent.identity import digest, rank_and_world_size, run_id
 from stepwatch.agent.wire import Message
-from stepwatch.agent.wrapping import raised_by_job
 
 
 class Job:
@@ -19,7 +21,12 @@ class Job:
         self.npu_device: int | None = None
         self.compiled = False
         self.cuda_graphs = False
-        self.capturing_graph = False
+        self.graphs = GraphGate()
+        self.on_main_thread = True
+        self.missing_hooks: list[str] = []  # of those that guard windows
+        self.launch_ratio: float | None = None  # what a launch costs now, against before the first window
+        self.for_child: list[Callable[[], object]] = []
+        self._stop_recording: Callable[[], object] | None = None
         self.other_device: str | None = None  # "npu", or one that has no windows, such as "mps"
         self.gpu_room = GpuRoom()
         self._device_uuid: str | None = None
@@ -28,10 +35,17 @@ class Job:
         self._loaders: dict[int, Message] = {}
         self._training_loader: Message = {}
 
+    def record_in_children(self, allowed: bool) -> None:
+        """A child that is forked inside a window would otherwise record for the rest of its life."""
+        if self._stop_recording in self.for_child:
+            self.for_child.remove(self._stop_recording)
+        if not allowed and (record := private.RECORD_OPERATORS.find()) is not None:
+            self._stop_recording = partial(record, False)
+            self.for_child.append(self._stop_recording)
+
     def find_device(self, optimizer: Any) -> None:
         """Call on the training thread: the current CUDA device is a thread's own."""
-        groups = getattr(optimizer, "param_groups", ())
-        device = next((parameter.device for group in groups for parameter in group["params"]), None)
+        device = ask(lambda: parameters_of(optimizer)[0].device)
         if self.npu_device is None:
             self.npu_device = _find_npu(device)
         if self.npu_device is not None:
@@ -62,8 +76,7 @@ class Job:
     def note_optimizer(self, optimizer: Any) -> None:
         """Ranks of one run that hold the same parameters do the same work; pipeline stages differ."""
         if self._peer_group is None:
-            groups = getattr(optimizer, "param_groups", ())
-            shapes = [tuple(parameter.shape) for group in groups for parameter in group["params"]]
+            shapes = [ask(_shape_of, parameter) or () for parameter in parameters_of(optimizer)]
             # Flat shards, as of FSDP and ZeRO, differ in size between ranks that work alike.
             sharded = all(len(shape) <= 1 for shape in shapes)
             self._peer_group = digest(run_id(), len(shapes) if sharded else shapes)
@@ -71,11 +84,9 @@ class Job:
     def note_loader(self, key: int, iterator: Any) -> None:
         if len(self._loaders) >= 64:
             self._loaders.clear()
+        settings = ask(private.loader_settings, iterator) or {}
         self._loaders[key] = {
-            "loader_workers": getattr(iterator, "_num_workers", None),
-            "pin_memory": bool(getattr(iterator, "_pin_memory", False)),
-            "persistent_workers": bool(getattr(iterator, "_persistent_workers", False)),
-            "prefetch_factor": getattr(iterator, "_prefetch_factor", None),
+            **{name: value for name, value in settings.items() if type(value) in (int, bool)},
             "batch_size": batch_size_of(iterator),
         }
 
@@ -121,14 +132,17 @@ class Job:
         }
 
 
+def parameters_of(optimizer: Any) -> list[Any]:
+    return ask(lambda: [each for group in optimizer.param_groups for each in group["params"]]) or []
+
+
+def _shape_of(parameter: Any) -> tuple[int, ...]:
+    return tuple(map(int, parameter.shape))
+
+
 def _cuda_memory_stats(device: int) -> Any:
     """None with a pluggable allocator, such as RMM's, which keeps no figures."""
-    try:
-        return sys.modules["torch"]._C._cuda_memoryStats(device)
-    except RuntimeError as error:
-        if raised_by_job(error):
-            raise
-        return None
+    return ask(private.CUDA_MEMORY_STATS.find(), device)
 
 
 def uses_torch_npu() -> bool:
@@ -152,34 +166,36 @@ def _find_npu(parameter_device: Any) -> int | None:
 
 
 def _uses_tf32(torch: Any) -> bool:
-    try:
+    with ignoring(RuntimeError):
         return bool(torch.backends.cuda.matmul.allow_tf32)
-    except RuntimeError:  # the job uses the newer switch, and torch refuses to mix the two
-        return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+    # The job uses the newer switch, and torch refuses to mix the two.
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
 def batch_size_of(iterator: Any) -> int | None:
-    size = getattr(iterator._index_sampler, "batch_size", None)
+    size = ask(lambda: private.sampler_of(iterator).batch_size)
     return size if type(size) is int else None
 
 
 def count_samples(batch: Any, limit: int | None, tensor_type: Any) -> int:
     """The batch's leading dimension, unless that exceeds `limit`, the loader's own batch size."""
     depth = 3
-    while (kind := type(batch)) is not tensor_type:
-        if not depth:
-            return limit or 0
-        depth -= 1
-        if kind is list or kind is tuple:
-            batch = batch[0] if batch else None
-        elif kind is dict:
-            batch = next((value for value in batch.values() if type(value) is tensor_type), None)
-        elif limit is None and isinstance(batch, Mapping):
-            batch = getattr(batch, "data", None)  # a UserDict; other mappings could run the job's code
-        else:
-            return limit or 0
     try:
-        rows: int = batch.shape[0]
-    except (IndexError, RuntimeError):  # a scalar, or a nested tensor
+        while (kind := type(batch)) is not tensor_type:
+            if not depth:
+                return limit or 0
+            depth -= 1
+            if kind is list or kind is tuple:
+                batch = batch[0] if batch else None
+            elif kind is dict:
+                batch = next((value for value in batch.values() if type(value) is tensor_type), None)
+            elif limit is None and issubclass(kind, Mapping):
+                batch = vars(batch).get("data")  # a UserDict; other mappings could run the job's code
+            else:
+                return limit or 0
+        rows = int(batch.shape[0])
+    except Exception as error:  # a scalar, a nested tensor, or a mapping with no attributes
+        if from_signal_handler(error):
+            raise
         return limit or 0
     return rows if limit is None or rows < limit else limit

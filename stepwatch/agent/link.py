@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
+import _socket
 import contextlib
 import os
 import selectors
 import socket
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from stepwatch.agent import wire
+from stepwatch.agent.errors import ignoring
 from stepwatch.agent.identity import identity
 from stepwatch.agent.threads import HiddenThread
 from stepwatch.agent.windows import Result, Windows
 from stepwatch.agent.wire import Request
-from stepwatch.agent.wrapping import raised_by_job
 
 RECONNECT_SECONDS = 2.0
 SEND_TIMEOUT_SECONDS = 60.0
 FAREWELL_SECONDS = 0.5
-WINDOW_CHECK_SECONDS = 0.25
 _OPENING = wire.frame(wire.encode({"type": "window_opening"}))
 
 
 class Link:
     def __init__(
-        self, windows: Windows, report: Callable[[], wire.Message], tick: Callable[[], None]
+        self,
+        windows: Windows,
+        report: Callable[[], wire.Message],
+        tick: Callable[[], None],
+        for_child: list[Callable[[], object]],
     ) -> None:
         self._windows = windows
         self._report = report
@@ -35,16 +39,20 @@ class Link:
         self._leaving = False
         self._blameless = True
         self._process = os.urandom(8).hex()
-        self._turn_to_send = threading.Lock()
+        self._announcing = self._sending = False
         self._shortcut: socket.socket | None = None  # the same connection, but it never waits
         self._sending_seconds = 0.0
+        self._attempts = 0  # to send the first of the waiting windows
         self._connection: socket.socket | None = None
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
+        # A forked child's copy of the connection would keep it open after the job has ended.
+        self._sockets = [self._alarm, self._bell]
+        for_child.append(partial(list, map(_socket.socket.close, self._sockets)))
         self._thread = HiddenThread(self._run)
 
     def wake(self) -> None:
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             self._bell.send(b"!")
 
     def reporting_seconds(self) -> float:
@@ -53,27 +61,31 @@ class Link:
 
     def announce_window(self) -> None:
         """From the training thread, since a profiler that crashes as it starts gives ours no turn."""
-        if self._turn_to_send.acquire(blocking=False):
-            try:
-                if self._shortcut is not None:
+        try:
+            # The reporting thread sets its flag before it looks at this one, so only one of the two sends.
+            self._announcing = True
+            if not self._sending and self._shortcut is not None:
+                with ignoring(OSError):
                     self._shortcut.send(_OPENING, wire.SEND_FLAGS)
-            except OSError as error:
-                if raised_by_job(error):
-                    raise
-            finally:
-                self._turn_to_send.release()
+        finally:
+            self._announcing = False
+
+    @contextlib.contextmanager
+    def _turn_to_send(self) -> Iterator[None]:
+        """Not a lock, which an error from one of the job's signal handlers could leave held."""
+        self._sending = True
+        try:
+            while self._announcing:
+                time.sleep(0.001)
+            yield
+        finally:
+            self._sending = False
 
     def leave(self, *, blameless: bool = True) -> None:
         """Send the last figures, if the daemon takes them promptly."""
         self._blameless, self._leaving = blameless, True
         self.wake()
         self._thread.join(FAREWELL_SECONDS)
-
-    def drop_in_child(self) -> None:
-        """A forked child's copy of the connection would keep it open after the job has ended."""
-        for end in (self._connection, self._shortcut, self._alarm, self._bell):
-            if end is not None:
-                end.close()
 
     def _run(self) -> None:
         while True:
@@ -83,6 +95,7 @@ class Link:
                 self._connection = wire.connect(SEND_TIMEOUT_SECONDS)
                 if self._connection is not None:
                     with self._connection, self._connection.dup() as shortcut:
+                        self._sockets[2:] = self._connection, shortcut
                         self._greet(self._connection, shortcut)
                         self._talk(self._connection)
                     return
@@ -111,14 +124,15 @@ class Link:
             if leaving or news or time.monotonic() >= due:
                 blinding = self._windows.blinds_npu
                 report = {**self._report(), "leaving": leaving and self._blameless}
-                with self._turn_to_send:
+                with self._turn_to_send():
                     wire.send(connection, report)
                 due = time.monotonic() + self._report_seconds
             while self._windows.results:
-                began = time.thread_time()
-                with self._turn_to_send:
+                began, self._attempts = time.thread_time(), self._attempts + 1
+                with self._turn_to_send():
                     self._send_result(connection, self._windows.results[0])
                 self._sending_seconds += time.thread_time() - began
+                self._attempts = 0
                 self._windows.results.popleft()
             if leaving:
                 return
@@ -128,8 +142,6 @@ class Link:
 
     def _wait(self, connection: socket.socket | None, seconds: float) -> bool:
         """Sleep until woken. True if the daemon has written."""
-        if self._windows.open is not None:  # it may need help to close
-            seconds = min(seconds, WINDOW_CHECK_SECONDS)
         # Not select(), which fails in a process with more than 1,024 descriptors.
         with selectors.PollSelector() as selector:
             selector.register(self._alarm, selectors.EVENT_READ)
@@ -156,24 +168,26 @@ class Link:
         if result.record is None or result.trace is None:
             wire.send(connection, message)
             return
-        with result.trace as trace:
-            began = time.thread_time()
-            record = wire.encode(result.record())
-            message["stop_seconds"] += (spent := time.thread_time() - began)
-            self._windows.record_ns += int(spent * 1e9)
-            if len(record) > wire.MAX_RECORD_BYTES:
-                wire.send(connection, {**message, "outcome": "too_large", "detail": "too many stacks"})
-                return
-            size = os.fstat(trace.fileno()).st_size
+        began, trace = time.thread_time(), result.trace
+        record = wire.encode(result.record())
+        message["stop_seconds"] += (spent := time.thread_time() - began)
+        self._windows.record_ns += int(spent * 1e9)
+        if len(record) > wire.MAX_RECORD_BYTES:
+            wire.send(connection, {**message, "outcome": "too_large", "detail": "too many stacks"})
+        else:
+            size = trace.seek(0, os.SEEK_END)
             wire.send(connection, {**message, "record_bytes": len(record), "trace_bytes": size})
             wire.send_bytes(connection, record)
+            trace.seek(0)
             while chunk := trace.read(1 << 20):
                 wire.send_bytes(connection, chunk)
+        trace.close()
 
     def _forget(self) -> None:
-        """With no daemon, no window is wanted."""
+        """With no daemon, no window is wanted. One that is waiting is offered to the next daemon, once."""
         self._windows.request = None
-        while self._windows.results:
+        if self._attempts > 1:  # a daemon refuses it
+            self._attempts = 0
             if (trace := self._windows.results.popleft().trace) is not None:
                 trace.close()
 
@@ -188,6 +202,7 @@ def _checked_request(message: wire.Message) -> Request:
         request.not_before,
         request.gap_seconds,
         request.max_trace_bytes,
+        request.max_event_bytes,
     )
     if not (
         all(0 <= count < 2**63 for count in counts)

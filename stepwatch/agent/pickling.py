@@ -6,7 +6,8 @@ import functools
 import sys
 from typing import Any
 
-from stepwatch.agent.wrapping import hide_from_compiler
+from stepwatch.agent.imports import WRAPPER_FILE
+from stepwatch.agent.wrapping import transparent
 
 
 class _PickledUnwatched(functools.partial[Any]):
@@ -14,8 +15,11 @@ class _PickledUnwatched(functools.partial[Any]):
         return functools.partial, (vars(self.func)["__wrapped__"],)
 
 
-def is_saved_by_value(kind: type) -> bool:
-    return kind.__module__ == "__main__" or "<locals>" in kind.__qualname__
+def needs_help(kind: type) -> bool:
+    """Whether the class is saved by value, and its `step` is still the hook's own wrapper."""
+    code = getattr(vars(kind).get("step"), "__code__", None)
+    watched = code is not None and code.co_filename == WRAPPER_FILE and "recorder" in code.co_freevars
+    return watched and (kind.__module__ == "__main__" or "<locals>" in kind.__qualname__)
 
 
 def picklable(watched: Any) -> Any:
@@ -33,6 +37,5 @@ def picklable(watched: Any) -> Any:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
 
-    hide_from_compiler(wrapper)
-    functools.update_wrapper(wrapper, watched).__wrapped__ = original
+    transparent(wrapper, watched).__wrapped__ = original
     return wrapper

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
+import signal
 import sys
 import time
+from collections import deque
+from functools import partial
 from threading import get_ident
+from types import FrameType
 from typing import Any
 
-from stepwatch.agent import handover
+from stepwatch.agent import alarm, forks, handover
+from stepwatch.agent.errors import from_signal_handler, ignoring, is_device_error
 from stepwatch.agent.job import Job
 from stepwatch.agent.link import Link
 from stepwatch.agent.routine import Routine
-from stepwatch.agent.stacks import Motion, standing_of
+from stepwatch.agent.stacks import Motion, may_interrupt, standing_of
 from stepwatch.agent.timers import Timers
 from stepwatch.agent.windows import Windows
 from stepwatch.agent.wire import Message
-from stepwatch.agent.wrapping import guarded, raised_by_job
+from stepwatch.agent.wrapping import bracketed, guarded
 
 # Set so that the sum agrees with the probes of `benchmarks/direct_cost.py`.
 WHOLE_TO_TIMED = 2.0
@@ -32,15 +36,26 @@ class Presence:
         self.inert = False
         self.torch: Any = None
         self.routine = Routine()
+        self.torch_on_main_thread = True
+        self.collections: deque[tuple[str, int]] = deque(maxlen=1 << 16)
+        self._missing_hooks: list[str] = []
         self._registered = False
         self._reset()
-        os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
 
     def _reset(self) -> None:
         self.routine.in_fetch = self.routine.in_backward = self.routine.in_optimizer = False
         self.timers = Timers(self.routine)
         self.job = Job()
-        self.windows = Windows(self.timers, self.job, self._wake, self._announce)
+        self.job.missing_hooks = self._missing_hooks
+        self.forked = False
+        self.job.for_child = forks.builtins_for_child()
+        self.job.for_child += (
+            partial(setattr, self, "forked", True),
+            partial(setattr, self.routine, "on", False),
+        )
+        self.windows = Windows(
+            self.timers, self.job, alarm.Alarm(self._alarm_rang), self._wake, self._announce
+        )
         self._baseline = 0
         self._link: Link | None = None
         self._thread = get_ident()
@@ -55,11 +70,14 @@ class Presence:
 
     def _activate(self) -> None:
         """The process has shown that it trains."""
-        self._link = Link(self.windows, self._report, self._tick)
+        self._link = Link(self.windows, self._report, self._tick, self.job.for_child)
         self._thread = get_ident()
         if not self._registered:  # a forked child inherits these
             self._registered = True
             atexit.register(self._exiting)
+            os._exit = bracketed(os._exit, self._exiting)  # as multiprocessing's children leave
+            os.fork = forks.around_fork(os.fork, self._before_fork)
+            signal.signal = bracketed(signal.signal, self._setting_handler)
             shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
             if shell is not None:
                 shell.events.register("post_run_cell", self._cell_ended)
@@ -73,11 +91,13 @@ class Presence:
             self._link.announce_window()
 
     def fault(self, error: Exception) -> None:
-        if raised_by_job(error):
+        if from_signal_handler(error):
             raise error
+        if isinstance(error, RecursionError | MemoryError):  # the job is at a limit, and may come back
+            return
         self.inert, self.routine.on = True, False
-        with contextlib.suppress(Exception):
-            self.windows.close(keep=False)
+        with ignoring(Exception):
+            self.windows.close()
             print(f"stepwatch: the agent has turned itself off after {error!r}", file=sys.stderr)
             if self._link is not None:
                 self._link.leave()
@@ -85,37 +105,44 @@ class Presence:
     def _catch_up(self) -> None:
         """Count what has happened since the last hook."""
 
+    def catch_up_on_builtins(self) -> None:
+        """Act on what the callbacks that may run no Python code have left."""
+        # A trainer's children are its helpers. A launcher's may be the trainers.
+        if self.forked and self.timers.steps:
+            self.inert = True
+        elif self.forked:
+            self._reset()
+
     @guarded
-    def _exiting(self) -> None:
+    def _exiting(self, _args: object = None) -> None:
         self._catch_up()
         self.windows.request = None
-        # An uncaught error may be a fault of the device that the profiler caused.
-        suspect = self.windows.open is not None and isinstance(getattr(sys, "last_value", None), Exception)
-        self.windows.close(keep=False, detail="exit")
+        self.windows.close("exit")
         if self._link is not None:
+            suspect = self.windows.device_failed or is_device_error(getattr(sys, "last_value", None))
             self._link.leave(blameless=not suspect)
 
     @guarded
     def _cell_ended(self, _result: object = None) -> None:
         if get_ident() == self._thread:
-            self.windows.close()
+            self.windows.close("cell")
             self.timers.interrupt()
             self._idle = True
 
     @guarded
     def _before_fork(self) -> None:
-        # A child would inherit the profiler, and record into it for the rest of its life.
-        if not self.routine.in_backward:
-            self.windows.close()
+        self.windows.close("fork")
 
-    def _in_child(self) -> None:
-        if self._link is not None:
-            self._link.drop_in_child()
-        # A trainer's children are its helpers. A launcher's may be the trainers.
-        if self.timers.steps:
-            self.inert = True
-        else:
-            self._reset()
+    @guarded
+    def _setting_handler(self, args: Any) -> None:
+        """Lightning, for one, puts back the handlers of all signals when training ends."""
+        if args[:1] == (alarm.SIGNAL,):
+            self.windows.close("signal")
+
+    @guarded
+    def hook_missing(self, name: str) -> None:
+        self._missing_hooks.append(name)
+        self.windows.make_way("interrupted")
 
     # Windows
 
@@ -127,19 +154,21 @@ class Presence:
         if (window := self.windows.open) is not None and window.thread == get_ident():
             window.ranges.add(kind, name or kind, began, now)
 
-    @guarded
-    def _close_if_overdue(self) -> None:
-        if not self.routine.in_backward:
-            self.windows.close_if_overdue(now_ns())
+    def _alarm_rang(self, _number: int, frame: FrameType | None) -> None:
+        """Also when the agent has turned itself off, since its window may still be open."""
+        with ignoring(Exception):
+            window = self.windows.open
+            if not self.forked and window is not None and window.ending and may_interrupt(frame):
+                self.windows.close()
 
     # The job's own profiler
 
     @guarded
-    def user_profiler_starting(self) -> None:
+    def user_profiler_starting(self, *_: object) -> None:
         self.windows.user_profiler_starting()
 
     @guarded
-    def user_profiler_stopped(self) -> None:
+    def user_profiler_stopped(self, *_: object) -> None:
         self.windows.user_profiler_stopped()
 
     @guarded
@@ -152,7 +181,6 @@ class Presence:
 
     def _tick(self) -> None:
         self.timers.bucket_routine_steps()
-        self.windows.hurry(self._close_if_overdue)
 
     @property
     def hook_seconds(self) -> float:
@@ -178,8 +206,9 @@ class Presence:
             "moving": moving,
             "stack": stack,
             "obstacle": self.windows.obstacle(),
+            "risk": self.windows.risk,
             "handover": handover.is_wanted(),
-            "window_open": self.windows.open is not None or self.windows.blinds_npu,
+            "window_open": self.windows.open is not None,
             "always_on_seconds": self.hook_seconds + (self._link.reporting_seconds() if self._link else 0.0),
             "window_seconds": (self.windows.cost_ns + self.windows.record_ns) / 1e9,
         }

@@ -15,10 +15,19 @@ Trace = BinaryIO | Callable[[], BinaryIO]
 
 
 class Profiler(Protocol):
-    """Only `obstacle` may be called off the training thread."""
+    """Only `obstacle`, `pause` and `supersede` may be called off the training thread."""
 
     def obstacle(self) -> str | None:
         """Why no window can open in this process, if none can."""
+
+    def risk(self) -> str | None:
+        """Why only a window on demand may open, if so. It is asked just before each window."""
+
+    def pause(self) -> None:
+        """Stop recording as far as that is safe from another thread."""
+
+    def supersede(self) -> None:
+        """The job's own profiler is starting on another thread, and cannot wait for ours to stop."""
 
     def in_use(self) -> bool:
         """Whether a capture is running, ours or not."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
+from stepwatch.agent.errors import ask
 from stepwatch.agent.handover import Nvtx
 from stepwatch.agent.wrapping import around, hide_from_compiler
 
@@ -25,11 +25,14 @@ class Ranges:
         self._thread = threading.get_ident()
         self._open: dict[int, int] = {}
         self._class: Any = getattr(sys.modules.get("torch.autograd.profiler"), "record_function", None)
+        self._originals: tuple[Any, Any] | None = None
+
+    def hook(self) -> None:
         if self._class is not None:
             self._originals = enter, leave = self._class.__enter__, self._class.__exit__
-            hide_from_compiler(Ranges._entered, Ranges._left, _nothing, callees=True)
-            self._class.__enter__ = around(enter, self._entered, _nothing)
-            self._class.__exit__ = around(leave, self._left, _nothing)
+            hide_from_compiler(Ranges._entered, Ranges._left, callees=True)
+            self._class.__enter__ = around(enter, self._entered)
+            self._class.__exit__ = around(leave, self._left)
 
     def begin(self, name: str) -> None:
         if self._nvtx is not None and threading.get_ident() == self._thread:
@@ -44,28 +47,19 @@ class Ranges:
     def unhook(self) -> None:
         if self._nvtx is not None:
             self._nvtx.end_all()
-        if self._class is not None:
+        if self._originals is not None:
             self._class.__enter__, self._class.__exit__ = self._originals
 
     def _entered(self, args: Any) -> None:
-        if threading.get_ident() == self._thread and not str(args[0].name).startswith(_ALREADY_STAMPED):
+        if threading.get_ident() == self._thread and (name := _name_of(args[0])) is not None:
             self._open[id(args[0])] = time.perf_counter_ns()
-            self.begin(str(args[0].name)[:200])
+            self.begin(name)
 
     def _left(self, args: Any) -> None:
-        if (start := self._open.pop(id(args[0]), None)) is not None:
-            self.add("user", str(args[0].name)[:200], start, time.perf_counter_ns())
+        if (start := self._open.pop(id(args[0]), None)) is not None and (name := _name_of(args[0])):
+            self.add("user", name, start, time.perf_counter_ns())
 
 
-def _nothing(token: Any, args: Any, result: Any) -> None:
-    pass
-
-
-def before_each_forward(action: Callable[[], None]) -> Callable[[], None]:
-    """Call `action` before every module's forward pass. Returns the function that undoes this."""
-
-    def hook(module: Any, inputs: Any) -> None:
-        action()
-
-    handle = sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook(hook)
-    return handle.remove  # type: ignore[no-any-return]
+def _name_of(user_range: Any) -> str | None:
+    name = ask(lambda: str(user_range.name)[:200])
+    return None if name is None or name.startswith(_ALREADY_STAMPED) else name

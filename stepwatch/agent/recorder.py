@@ -8,9 +8,13 @@ import weakref
 from threading import get_ident
 from typing import Any
 
+from stepwatch.agent.errors import ask
+from stepwatch.agent.gc_clock import gc_callback
 from stepwatch.agent.job import batch_size_of, count_samples
+from stepwatch.agent.private import sampler_of
 from stepwatch.agent.routine import nothing
 from stepwatch.agent.step_recorder import Began, StepRecorder
+from stepwatch.agent.timers import BLAME_ABOVE_NS
 from stepwatch.agent.wrapping import FAILED, guarded, guarded_in_routine
 
 now_ns = time.perf_counter_ns
@@ -20,13 +24,13 @@ class Recorder(StepRecorder):
     def _reset(self) -> None:
         super()._reset()
         self._in_checkpoint = False
-        self._gc_began: Began | None = None
+        self._gc_began = 0
         self._sections: dict[tuple[int, str], list[int]] = {}
 
     def _activate(self) -> None:
+        if not self._registered:
+            gc.callbacks.append(gc_callback(self.collections.append))
         super()._activate()
-        if self._collecting not in gc.callbacks:
-            gc.callbacks.append(self._collecting)
 
     @guarded_in_routine
     def enter_fetch(self, args: Any) -> Began | None:
@@ -38,7 +42,6 @@ class Recorder(StepRecorder):
         if self._probe.armed:
             self._catch_up()
         if self.windows.open is not None:
-            self.windows.close_if_overdue(now_ns())
             self._begin("input")
         self.routine.in_fetch = True
         return now_ns(), self.timers.claimed_ns
@@ -60,7 +63,7 @@ class Recorder(StepRecorder):
             waited = self._exclusive(began, now)
             if self.windows.open is not None:
                 self._stamp("input", began[0], now)
-        if (sampler := getattr(iterator, "_index_sampler", None)) is None:
+        if (sampler := ask(sampler_of, iterator)) is None:
             return
         loader = self._last_loader = id(sampler)
         if batch is FAILED or not self.job.knows_loader(loader):
@@ -97,25 +100,41 @@ class Recorder(StepRecorder):
         self._stalled("checkpoint", began)
 
     @guarded
-    def compile_started(self) -> None:
+    def compile_started(self, _args: Any) -> None:
+        self.windows.make_way("compile", wait=False)
         self.job.compiled = self._probe.armed = True
         self._probe.watch()
         self._compile_began = now_ns(), self.timers.claimed_ns
 
     @guarded
-    def compile_ended(self) -> None:
+    def compile_ended(self, _args: Any) -> None:
         began, self._compile_began = self._compile_began, None
         if began is not None:
             self._progress += 1
             self._stalled("compile", began)
 
-    @guarded
-    def _collecting(self, phase: str, _info: object) -> None:
+    def catch_up_on_builtins(self) -> None:
+        super().catch_up_on_builtins()
         # A collection holds the GIL, so it stops the training thread wherever it runs.
-        if phase == "start":
-            self._gc_began = now_ns(), self.timers.claimed_ns
-        elif self._gc_began is not None:
-            self._stalled("gc", self._gc_began)
+        while self.collections and get_ident() == self._thread:
+            self.routine.on = False
+            phase, now = self.collections.popleft()
+            if phase == "start":
+                self._gc_began = now
+            elif self._gc_began:
+                self.timers.stalled("gc", now - self._gc_began, now, blame=False)
+                if (window := self.windows.open) is not None:
+                    window.ranges.add("gc", "gc", self._gc_began, now)
+
+    @guarded
+    def enter_collect(self, args: Any) -> int | None:
+        return now_ns() if get_ident() == self._thread else None
+
+    @guarded
+    def leave_collect(self, began: int, args: Any, result: Any) -> None:
+        """Only a call of `gc.collect` has a line to blame. Python's own collections come at any line."""
+        if (now := now_ns()) - began > BLAME_ABOVE_NS:
+            self.timers.blame["gc"].charge(now - began, now)
 
     def _stalled(self, kind: str, began: Began) -> None:
         now = now_ns()
@@ -128,14 +147,14 @@ class Recorder(StepRecorder):
 
     @guarded_in_routine
     def enter_section(self, name: object) -> None:
-        key = get_ident(), str(name)[:100]
+        key = get_ident(), (ask(str, name) or "?")[:100]
         self._begin(key[1])
         self._sections.setdefault(key, []).append(now_ns() - self.timers.paused_ns)
 
     @guarded_in_routine
     def leave_section(self, name: object) -> None:
         now = now_ns()
-        key = get_ident(), str(name)[:100]
+        key = get_ident(), (ask(str, name) or "?")[:100]
         if not (starts := self._sections.get(key)):
             return
         began = starts.pop() + self.timers.paused_ns
@@ -145,5 +164,4 @@ class Recorder(StepRecorder):
         self._progress += 1
         if self.windows.open is not None:
             self._stamp("section", began, now, key[1])
-            self._close_if_overdue()
         self._hook_ns += now_ns() - now

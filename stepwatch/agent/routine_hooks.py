@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import time
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
+from stepwatch.agent.graphs import GraphGate
+from stepwatch.agent.imports import drop_own_frame
 from stepwatch.agent.job import count_samples
 from stepwatch.agent.recorder import Recorder
 from stepwatch.agent.routine import Routine, nothing
 from stepwatch.agent.timers import BLAME_ABOVE_NS
-from stepwatch.agent.wrapping import hide_from_compiler, leave_failed
+from stepwatch.agent.wrapping import hide_from_compiler, leave_failed, transparent
 
 now_ns = time.perf_counter_ns
 _IN_ROUTINE = object()
@@ -29,7 +31,6 @@ def around_fetch(original: Any, recorder: Recorder) -> Any:
     is_traced, is_compiling = _compiler_checks()
     tensor_type = torch.Tensor
 
-    @functools.wraps(original)
     def wrapper(iterator: Any) -> Any:
         began: Any = _IN_ROUTINE
         if not is_traced() and routine.on and iterator is routine.iterator() and not routine.in_fetch:
@@ -45,7 +46,7 @@ def around_fetch(original: Any, recorder: Recorder) -> Any:
             began = (started, routine.claimed_ns) if began is _IN_ROUTINE else began
             leave_failed(error, recorder.leave_fetch, began, (iterator,))
             raise
-        if began is _IN_ROUTINE and routine.on:
+        if began is _IN_ROUTINE and routine.on and not recorder.collections:
             routine.in_fetch = False
             routine.input_ns += (waited := now_ns() - started)
             routine.fetches += 1
@@ -60,15 +61,13 @@ def around_fetch(original: Any, recorder: Recorder) -> Any:
             recorder.leave_fetch(began, (iterator,), batch)
         return batch
 
-    hide_from_compiler(wrapper)
     hide_from_compiler(count_samples, Recorder.fault, Routine.check, callees=True)
-    return wrapper
+    return transparent(wrapper, original)
 
 
 def around_backward(original: Any, recorder: Recorder) -> Any:
     (is_traced, is_compiling), routine = _compiler_checks(), recorder.routine
 
-    @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         began: int | None = 0
         if not is_traced() and routine.on and not routine.in_backward:
@@ -91,14 +90,12 @@ def around_backward(original: Any, recorder: Recorder) -> Any:
             recorder.leave_backward(began, args, result)
         return result
 
-    hide_from_compiler(wrapper)
-    return wrapper
+    return transparent(wrapper, original)
 
 
 def around_optimizer(original: Any, recorder: Recorder) -> Any:
     (is_traced, is_compiling), routine = _compiler_checks(), recorder.routine
 
-    @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         began: int | None = 0
         if not is_traced() and routine.on and args and not (routine.in_optimizer or routine.in_backward):
@@ -116,6 +113,8 @@ def around_optimizer(original: Any, recorder: Recorder) -> Any:
             raise
         if began is None:
             return result
+        if recorder.collections:
+            routine.on = False
         if routine.on and routine.stepped_at != routine.backwards and args[-1] is routine.optimizer():
             routine.in_optimizer = False
             steps = routine.steps = routine.steps + 1
@@ -131,5 +130,26 @@ def around_optimizer(original: Any, recorder: Recorder) -> Any:
             recorder.leave_optimizer(began, args, result)
         return result
 
-    hide_from_compiler(wrapper)
-    return wrapper
+    return transparent(wrapper, original)
+
+
+def around_replay(original: Any, recorder: Recorder) -> Any:
+    is_traced, _ = _compiler_checks()
+
+    def wrapper(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return original(graph, *args, **kwargs)
+        gate, thread = recorder.job.graphs, get_ident()
+        try:
+            gate.enter_launch(thread)
+            result = original(graph, *args, **kwargs)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+        finally:
+            gate.launching.discard(thread)
+        recorder.graph_replayed(graph)
+        return result
+
+    hide_from_compiler(GraphGate.enter_launch, callees=True)
+    return transparent(wrapper, original)

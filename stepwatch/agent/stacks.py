@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from types import CodeType, FrameType
 
+from stepwatch.agent import private
+from stepwatch.agent.imports import WRAPPER_FILE
+from stepwatch.agent.native_stack import inside_torch
 from stepwatch.agent.threads import HiddenThread
 from stepwatch.agent.wire import Message
 
@@ -30,7 +35,7 @@ Site = tuple[str, int, str]
 @functools.lru_cache(maxsize=4096)
 def origin_of(file: str) -> str:
     """`agent`, `torch`, `library`, `stdlib` or `user`."""
-    if file.startswith(_AGENT):
+    if file.startswith((_AGENT, WRAPPER_FILE)):
         return "agent"
     for package in ("torch", "torch_npu"):
         torch_file = getattr(sys.modules.get(package), "__file__", None)
@@ -81,19 +86,49 @@ class Motion:
     def moved(self, thread: int) -> bool:
         frames = _frames_of(thread)
         position = hash(_walk(frames[0] if frames else None))
-        in_model = any(frame.f_code.co_name == "_call_impl" for frame in frames)
+        in_model = any(frame.f_code.co_name == private.MODULE_FRAME for frame in frames)
         moved = position not in self._seen or (in_model and position != self._seen[-1])
         self._seen.append(position)
         return moved
 
 
-def _frames_of(thread: int) -> list[FrameType]:
-    frames = []
-    frame = sys._current_frames().get(thread)
+def frame_of(thread: int) -> FrameType | None:
+    if not ((3, 11) <= sys.version_info < (3, 11, 9) and gc.isenabled()):
+        return sys._current_frames().get(thread)
+    # These releases can deadlock if a collection starts inside the call.
+    gc.disable()
+    try:
+        return sys._current_frames().get(thread)
+    finally:
+        gc.enable()
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
-        frames.append(frame)
+        yield frame
         frame = frame.f_back
-    return frames
+
+
+def _frames_of(thread: int) -> list[FrameType]:
+    return list(_outwards(frame_of(thread)))
+
+
+def in_operator() -> bool:
+    """Whether this thread runs inside one of torch's operators, such as a custom `autograd.Function`."""
+    functions = (
+        (frame.f_globals.get("__name__"), frame.f_code.co_name) for frame in _outwards(sys._getframe(1))
+    )
+    return inside_torch() or private.CUSTOM_FUNCTION_FRAME in functions
+
+
+def may_interrupt(frame: FrameType | None) -> bool:
+    """Not the agent itself, and not a finaliser, in which Python would drop the error of a signal."""
+    return not any(
+        each.f_code.co_filename.startswith(_AGENT)
+        or each.f_code.co_name == "__del__"
+        or each.f_globals.get("__name__") in ("weakref", "_weakrefset")
+        for each in _outwards(frame)
+    )
 
 
 def _walk(frame: FrameType | None) -> tuple[tuple[int, int], ...]:
@@ -113,13 +148,17 @@ class StackSampler:
         self._codes: dict[int, CodeType] = {}
         self._stacks: dict[tuple[tuple[int, int], ...], int] = {}
         self._samples: list[tuple[int, int]] = []
+        self._thread: HiddenThread | None = None
+
+    def start(self) -> None:
         self._thread = HiddenThread(self._run)
 
     def stop(self) -> None:
         self._stopped.set()
 
     def result(self) -> Message:
-        self._thread.join()
+        if self._thread is not None:
+            self._thread.join()
         frames: dict[tuple[str, int, str, str], int] = {}
         describe = functools.cache(self._describe)
         stacks = []
@@ -134,7 +173,7 @@ class StackSampler:
 
     def _sample(self) -> None:
         # This holds the GIL, so line numbers, which are slow to get, wait until the window is over.
-        frame = sys._current_frames().get(self._target)
+        frame = frame_of(self._target)
         stamp = time.time_ns()
         stack = _walk(frame)
         if stack not in self._stacks:

@@ -7,10 +7,13 @@ import weakref
 from threading import get_ident
 from typing import Any
 
+from stepwatch.agent.alarm import on_main_thread
 from stepwatch.agent.counting import HiddenStepProbe, StepCounter
+from stepwatch.agent.errors import ask
 from stepwatch.agent.presence import Presence
 from stepwatch.agent.routine import Done, nothing
-from stepwatch.agent.wrapping import FAILED, guarded
+from stepwatch.agent.weak import WeakMap
+from stepwatch.agent.wrapping import FAILED, guarded, guarded_in_routine
 
 # After a routine that lasted no step, as in a loop with two loaders.
 STEPS_BETWEEN_TRIES = 16
@@ -34,7 +37,7 @@ class StepRecorder(Presence):
         self._backward_ended_ns = 0
         self._compile_began: Began | None = None
         self._captured: list[Any] = []
-        self._graphs: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+        self._graphs: WeakMap[list[Any]] = WeakMap()
         self._last_loader = 0
         self._routine_began: Done | None = None
         self._steps_to_routine = 0
@@ -53,7 +56,6 @@ class StepRecorder(Presence):
             self._catch_up()
         self.timers.backward_began()
         if self.windows.open is not None:
-            self.windows.close_if_overdue(now_ns())
             self._begin("backward")
         self.routine.in_backward = True
         return now_ns()
@@ -73,7 +75,7 @@ class StepRecorder(Presence):
             self._after_optimizer(optimizer, now)
 
     def _after_backward(self, now: int, *, accumulated: bool) -> None:
-        if self.job.capturing_graph:
+        if self.job.graphs.capturing:
             self._captured.append(None)
             return
         self._counter.backward()
@@ -114,7 +116,7 @@ class StepRecorder(Presence):
         self._after_optimizer(_optimizer_in(args), now)
 
     def _after_optimizer(self, optimizer: Any, now: int) -> None:
-        if self.job.capturing_graph:
+        if self.job.graphs.capturing:
             self._captured.append(weakref.ref(optimizer))
             return
         self._end_routine()
@@ -122,7 +124,7 @@ class StepRecorder(Presence):
             return
         if self._counter.baseline != self._baseline:
             self._baseline = self._counter.baseline
-            self.windows.close()
+            self.windows.close("new_optimizer")
             self.timers.restart()
             self._wants_readings = True
         if steps > 1:
@@ -168,7 +170,7 @@ class StepRecorder(Presence):
         self._end_routine()
         counted_already = not self._explicit and self.timers.steps == 1
         self._explicit = True
-        if not counted_already and not self.job.capturing_graph:
+        if not counted_already and not self.job.graphs.capturing:
             self._end_step(None, now_ns())
 
     def _end_step(self, optimizer: Any, now: int) -> None:
@@ -176,6 +178,7 @@ class StepRecorder(Presence):
             self._activate()
         self._thread = get_ident()
         self._idle = False
+        self.job.on_main_thread = self.torch_on_main_thread and on_main_thread()
         self._progress += 1
         self.timers.step_ended(now)
         if self._wants_readings:
@@ -198,23 +201,26 @@ class StepRecorder(Presence):
     # CUDA graphs: a replay repeats the backward passes and optimiser calls that were captured.
 
     @guarded
-    def enter_capture(self, args: Any) -> None:
-        self.windows.close()
-        self.job.cuda_graphs = self.job.capturing_graph = True
+    def capture_beginning(self, args: Any) -> None:
+        self.job.cuda_graphs = True
+        self.windows.make_way("capture")
+        self.job.graphs.capture_began()
         self._captured = []
 
     @guarded
-    def leave_capture(self, args: Any) -> None:
-        self.job.capturing_graph = False
-        self._graphs[args[0]] = self._captured
+    def capture_begun(self, args: Any, succeeded: bool) -> None:
+        if not succeeded:
+            self.job.graphs.capture_ended()
 
     @guarded
-    def enter_replay(self, args: Any) -> list[Any] | None:
-        return None if self.routine.in_backward else self._graphs.get(args[0]) or None
+    def capture_ended(self, args: Any, succeeded: bool) -> None:
+        self.job.graphs.capture_ended()
+        self._graphs.put(args[0], self._captured)
 
-    @guarded
-    def leave_replay(self, captured: list[Any], args: Any, result: Any) -> None:
-        for reference in captured if result is not FAILED else ():
+    @guarded_in_routine
+    def graph_replayed(self, graph: Any) -> None:
+        for reference in () if self.routine.in_backward else self._graphs.get(graph) or ():
+            self.routine.on = False
             if reference is None:
                 self._after_backward(now_ns(), accumulated=True)
             elif (optimizer := reference()) is not None:
@@ -223,4 +229,4 @@ class StepRecorder(Presence):
 
 def _optimizer_in(args: Any) -> Any:
     """Of `Optimizer.step(self)` or `GradScaler.step(self, optimizer)`."""
-    return args[1] if len(args) > 1 and hasattr(args[1], "param_groups") else args[0]
+    return args[1] if len(args) > 1 and ask(hasattr, args[1], "param_groups") else args[0]

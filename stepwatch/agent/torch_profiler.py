@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import os
-import shutil
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO, TypeVar
 
-from stepwatch.agent import cupti, kineto_thread
+from stepwatch.agent import cupti, graphs, private
+from stepwatch.agent.files import new_folder, read_bytes, remove_folder
 from stepwatch.agent.job import Job
-from stepwatch.agent.scratch import new_folder
+from stepwatch.agent.launch_cost import LaunchCost
+from stepwatch.agent.redact import redacted
 
+T = TypeVar("T")
+
+OLDEST_TORCH = (2, 7)
 OLDEST_CUDA = (12, 0)
 OLDEST_CUDA_WITH_GRAPHS = (12, 6)
 # CUPTI takes one subscriber, and these mean that Nsight or dynolog may be it.
@@ -24,12 +29,15 @@ _OTHER_TOOLS = (
 )
 
 
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".")[:2])
+
+
 def cuda_obstacle(version: str | None, uses_graphs: bool, environment: Mapping[str, str]) -> str | None:
     """Why CUPTI could not be detached safely after a window, if it could not."""
     if version is None:
         return "unsupported_device"  # ROCm
-    release = tuple(int(part) for part in version.split(".")[:2])
-    if release < (OLDEST_CUDA_WITH_GRAPHS if uses_graphs else OLDEST_CUDA):
+    if _release(version) < (OLDEST_CUDA_WITH_GRAPHS if uses_graphs else OLDEST_CUDA):
         return "cuda_too_old"
     if environment.get("TEARDOWN_CUPTI") == "0":
         return "teardown_disabled"
@@ -37,93 +45,148 @@ def cuda_obstacle(version: str | None, uses_graphs: bool, environment: Mapping[s
 
 
 class TorchProfiler:
+    """A signal handler may raise at any line of `start` or `stop`. Another `stop` then finishes the work."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._torch: Any = sys.modules["torch"]
-        self._detach_failed = False
+        self._launch_cost = LaunchCost()
+        self._settings: Any = None  # from before Kineto is prepared until it is stopped
+        self._needs_detach = self._left_attached = self._superseded = False
+        self._launches_at_stop: dict[int, int] | None = None
+        self._pausing = threading.Lock()
+        self._watches_forks = False
 
     def obstacle(self) -> str | None:
         torch = self._torch
-        if not (
-            hasattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
-            and hasattr(torch._C._profiler, "RecordScope")
-            and hasattr(torch.autograd.profiler, "_prepare_profiler")
-            and torch.autograd.kineto_available()
-        ):
+        if _release(str(torch.__version__)) < OLDEST_TORCH or not torch.autograd.kineto_available():
             return "torch_too_old"
+        if any(name.find() is None for name in private.FOR_WINDOWS):
+            return "torch_unsupported"
         if self._job.other_device is not None:
             return "unsupported_device"
         if any(name in os.environ for name in _OTHER_TOOLS) or any(map(sys.modules.get, cupti.OTHER_USERS)):
             return "other_tool"
-        if self._detach_failed:
+        if self._left_attached:
             return "detach_failed"
         if self._job.cuda_device is None:
             return None
+        if private.HAS_CUDA_CONTEXT.find() is None:
+            return "torch_unsupported"
         no_room = "device_memory" if self._job.gpu_room.is_full else None
         return cuda_obstacle(torch.version.cuda, self._job.cuda_graphs, os.environ) or no_room
 
+    def risk(self) -> str | None:
+        if self._job.cuda_device is None:
+            return None
+        if graphs.native_launcher_loaded():
+            return "native_graphs"
+        return None if cupti.survives_detaching() else "cupti_untested"
+
     def in_use(self) -> bool:
-        return bool(self._torch.autograd._profiler_enabled())
+        return bool(private.PROFILER_ENABLED.find()())
 
     def synchronize(self) -> None:
-        if self._job.cuda_device is not None:
-            self._torch.cuda.synchronize(self._job.cuda_device)
+        """Every device, since a graph on any of them may still be running."""
+        if self._torch.cuda.is_initialized():
+            has_context = private.HAS_CUDA_CONTEXT.find() or bool
+            for device in filter(has_context, range(self._torch.cuda.device_count())):
+                self._torch.cuda.synchronize(device)
 
     def start(self, *, operators: bool, shapes: bool, memory: bool) -> None:
-        autograd, scope = self._torch.autograd, self._torch._C._profiler.RecordScope
-        # Used only to build the configuration, whose signature changes between releases.
-        settings = autograd.profiler.profile(
-            use_device=None if self._job.cuda_device is None else "cuda",
+        on_gpu = self._job.cuda_device is not None
+        if on_gpu:
+            self._launch_cost.measure_before()
+        self._job.graphs.launches.clear()
+        self._launches_at_stop, self._superseded = None, False
+        # This is used only to build the configuration, whose signature changes between releases.
+        settings = self._torch.autograd.profiler.profile(
+            use_device="cuda" if on_gpu else None,
             use_cpu=operators,
             use_kineto=True,
             record_shapes=shapes,
             profile_memory=memory,
         )
-        config, activities = settings.config(), settings.kineto_activities
-        autograd._prepare_profiler(config, activities)
-        kineto_thread.end_before_forks()
-        # Without user scopes: a record_function that spans two windows corrupts the heap.
-        autograd._enable_profiler(config, activities, {scope.FUNCTION, scope.BACKWARD_FUNCTION})
+        self._settings, self._needs_detach = settings, self._torch.cuda.is_initialized()
+        _without_teardown(self._enable)
+
+    def _enable(self) -> None:
+        config, activities = self._settings.config(), self._settings.kineto_activities
+        private.PREPARE_PROFILER.find()(config, activities)
+        if not self._watches_forks and (stop_thread := private.kineto_thread_stopper()) is not None:
+            # A forked child would wait at its exit, for ever, for the thread that Kineto has now started.
+            self._watches_forks = True
+            os.register_at_fork(before=stop_thread)
+        if not self.in_use():
+            # There are no user scopes, since a record_function that spans two windows corrupts the heap.
+            scope = private.RECORD_SCOPE.find()
+            private.ENABLE_PROFILER.find()(config, activities, {scope.FUNCTION, scope.BACKWARD_FUNCTION})
+
+    def pause(self) -> None:
+        """The training thread is stuck in native code, while CUPTI records the other threads' work."""
+        with self._pausing:
+            if self._needs_detach and self._launches_at_stop is None and not self._superseded:
+                self._launches_at_stop = self._job.graphs.launches.copy()
+                private.TOGGLE_COLLECTION.find()(False, {self._torch.profiler.ProfilerActivity.CUDA})
+
+    def supersede(self) -> None:
+        self._superseded, self._needs_detach = True, False
 
     def stop(self, *, export: bool) -> BinaryIO | None:
+        with self._pausing:
+            if self._launches_at_stop is None:
+                self._launches_at_stop = self._job.graphs.launches.copy()
+        folder = new_folder()
         try:
-            with _no_kineto_teardown():
-                result = self._torch.autograd._disable_profiler()
-            return _export(result) if export else None
+            result = _without_teardown(self._disable) if self._settings is not None else None
+            if result is None or not (export or self._needs_detach):
+                return None
+            result.save(path := os.path.join(folder, "trace.json"))
+            del result  # its events take several times the memory of the file
+            trace = read_bytes(path)
+            if self._needs_detach and self._saw_native_launches(trace):
+                self._needs_detach, self._left_attached = False, True
+            return io.BytesIO(redacted(trace)) if export else None
         finally:
             self._detach()
-            kineto_thread.end()
+            remove_folder(folder)
+            if (stop_thread := private.kineto_thread_stopper()) is not None:
+                stop_thread()
+
+    def _disable(self) -> Any:
+        disable = private.DISABLE_PROFILER.find()
+        # Stopping a session that has not fully started, or that another has replaced, would crash.
+        if self._superseded or not self.in_use():
+            self._enable()
+        self._settings = None
+        return disable()
+
+    def _saw_native_launches(self, trace: bytes) -> bool:
+        """Such a thread did not pass the gate, so it may have launched a graph since the stop."""
+        own = threading.get_ident()
+        through_gate = sum(count for thread, count in self._job.graphs.launches.items() if thread != own)
+        return graphs.launches_by_other_threads(trace) > through_gate
 
     def _detach(self) -> None:
-        if not self._torch.cuda.is_initialized():
+        if not self._needs_detach or self._settings is not None:
             return
+        self.synchronize()
+        # Left attached, CUPTI only slows launches. A detach after a graph's launch would kill the job.
+        safe = self._launches_at_stop == self._job.graphs.launches
+        self._left_attached, self._needs_detach = not (safe and cupti.detach()), False
         self._job.gpu_room.window_closed()
-        detached = False
-        try:
-            self.synchronize()
-            detached = cupti.detach()
-        finally:
-            self._detach_failed = not detached  # only now, since the reporting thread reads it
+        if self._job.cuda_device is not None:
+            self._job.launch_ratio = self._launch_cost.ratio()
 
 
-@contextmanager
-def _no_kineto_teardown() -> Iterator[None]:
+def _without_teardown(call: Callable[[], T]) -> T:
     """Kineto's own teardown waits for a later CUDA call, and hangs the exit if none comes."""
     wanted = os.environ.get("TEARDOWN_CUPTI")
-    if wanted is not None:
+    try:
         os.putenv("TEARDOWN_CUPTI", "0")
-    try:
-        yield
+        return call()
     finally:
-        if wanted is not None:
+        if wanted is None:
+            os.unsetenv("TEARDOWN_CUPTI")
+        else:
             os.putenv("TEARDOWN_CUPTI", wanted)
-
-
-def _export(result: Any) -> BinaryIO:
-    folder = new_folder()
-    try:
-        path = os.path.join(folder, "trace.json")
-        result.save(path)
-        return open(path, "rb")
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,23 +1,33 @@
-"""What is noted while one window is open."""
+"""One open window: what is noted during it, and the thread that ends it on time."""
 
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
 
+from stepwatch.agent.growth import Growth, resident_bytes
 from stepwatch.agent.handover import Nvtx
 from stepwatch.agent.ranges import Ranges
 from stepwatch.agent.stacks import StackSampler
+from stepwatch.agent.threads import HiddenThread
 from stepwatch.agent.wire import Message, Request
+
+WATCH_SECONDS = 0.01
+# Measuring the heap locks it, so a heap that is slow to measure is measured less often.
+WATCH_TO_MEASURE = 20
+# A unit that takes this many times the usual is something else than the loop's steps.
+UNUSUAL_UNIT = 1.5
+
+now_ns = time.perf_counter_ns
 
 
 class Window:
     def __init__(
-        self, request: Request, unit: str, head: Message, unit_ns: float, *, handed_over: bool
+        self, request: Request, unit: str, head: Message, unit_ns: float, *, handed_over: bool, trusted: bool
     ) -> None:
+        """With `trusted`, growth during a unit of the usual length is known to be the job's own."""
         self.request = request
         self.unit = unit
         self.head = head
@@ -26,31 +36,69 @@ class Window:
         self.thread = threading.get_ident()
         self.ranges = Ranges(Nvtx() if handed_over else None)
         self.marks: list[int] = []
-        self.deadline = math.inf
         self.start_ns = 0
         self.resident_bytes = resident_bytes()
-        self.unhook_forward: Callable[[], None] | None = None
+        # Why it must close at once. A window that has not finished opening has a reason already.
+        self.ending: str | None = "interrupted"
+        self.closed = False
+        self.trusted = trusted
+        self._deadline = math.inf
+        self._growth: Growth | None = None
+        self._bytes_at_mark = 0.0
         self._sampler = StackSampler(self.thread)
-        self._to_unix = time.time_ns() - time.perf_counter_ns()
+        self._to_unix = time.time_ns() - now_ns()
 
-    def opened(self, began: int, now: int) -> None:
-        self.marks.append(now)
-        self.start_ns = now - began
+    def watch(self, ring: Callable[[], None], pause: Callable[[], None]) -> None:
+        """`ring` asks the training thread to close it. `pause` stops what can be stopped from elsewhere."""
+        HiddenThread(lambda: self._watch(ring, pause))
+
+    def opened(self, began: int) -> None:
+        self.ranges.hook()
         # Nsight Compute replays every kernel, so its steps take as long as they take.
-        if self.handed_over:
-            self._sampler.stop()
-        else:
-            self.deadline = now + self.request.seconds * 1e9
+        if not self.handed_over:
+            self._sampler.start()
+            self._growth = Growth()
+        self.marks.append(now := now_ns())
+        self.start_ns = now - began
+        self._deadline = math.inf if self.handed_over else now + self.request.seconds * 1e9
         self.ranges.begin(self._step_name())
+        self.ending = None
+
+    def _watch(self, ring: Callable[[], None], pause: Callable[[], None]) -> None:
+        interval = WATCH_SECONDS
+        while not self.closed:
+            time.sleep(interval)
+            if self._growth is not None:
+                began = time.thread_time()
+                self._growth.measure()
+                interval = max(WATCH_SECONDS, WATCH_TO_MEASURE * (time.thread_time() - began))
+            if self.ending is None and now_ns() > self._deadline:
+                self.ending = "time"
+            if self.ending is None and self._bytes > self.request.max_event_bytes and not self._is_vouched():
+                self.ending = "memory"
+            if self.ending is not None and not self.closed:
+                ring()
+                if self._bytes > 2 * self.request.max_event_bytes:
+                    pause()
+
+    @property
+    def _bytes(self) -> float:
+        return self._growth.bytes if self._growth is not None else 0.0
+
+    def _is_vouched(self) -> bool:
+        return self.trusted and now_ns() - self.marks[-1] < UNUSUAL_UNIT * self.usual_unit_ns
 
     def mark(self, now: int) -> bool:
-        """A unit has ended. True if the window is complete."""
+        """A unit has ended. True if the window is complete, or has no room for another."""
         if self.handed_over:
             self.ranges.add("step", self._step_name(), self.marks[-1], now)
-        next_end = now + (now - self.marks[-1])
+        next_end, next_bytes = 2 * now - self.marks[-1], 2 * self._bytes - self._bytes_at_mark
+        self._bytes_at_mark = self._bytes
         self.marks.append(now)
         # The other tool needs no warm-up unit.
-        if len(self.marks) > self.request.units - self.handed_over or next_end > self.deadline:
+        if len(self.marks) > self.request.units - self.handed_over or next_end > self._deadline:
+            return True
+        if next_bytes > self.request.max_event_bytes and len(self.marks) > 2 and not self.trusted:
             return True
         self.ranges.begin(self._step_name())
         return False
@@ -61,8 +109,6 @@ class Window:
     def unhook(self) -> None:
         self._sampler.stop()
         self.ranges.unhook()
-        if self.unhook_forward is not None:
-            self.unhook_forward()
 
     def record(self) -> Message:
         shift = self._to_unix
@@ -73,11 +119,3 @@ class Window:
             "marks_ns": [mark + shift for mark in self.marks],
             "ranges": [(kind, name, a + shift, b + shift) for kind, name, a, b in self.ranges.stamped],
         }
-
-
-def resident_bytes() -> int:
-    try:
-        with open("/proc/self/statm") as statm:
-            return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    except OSError:
-        return 0

@@ -41,6 +41,7 @@ class Request(NamedTuple):
     shapes: bool = False
     memory: bool = False
     max_trace_bytes: int = 256 << 20
+    max_event_bytes: int = 32 << 20  # in the job's memory. Stopping takes up to ten times as much
 
 
 def user_socket() -> str:

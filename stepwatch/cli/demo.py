@@ -51,7 +51,10 @@ def command(
         serve = ["-m", "stepwatch", "serve", "--listen", "127.0.0.1:0", "--state-dir", str(folder / "state")]
         daemon = stack.enter_context(_Child("the daemon", serve, dict(os.environ), folder / "daemon.log"))
         url = daemon.wait_for(lambda: re.search(r"metrics at (\S+),", daemon.log.read_text()))[1]
-        link = daemon.wait_for(lambda: re.search(r"pages at (\S+)", daemon.log.read_text()))[1]
+        link, token = url.removesuffix("metrics"), folder / "state" / "token"
+        link += (
+            f"?token={token.read_text().strip()}" if sys.stdout.isatty() else f" with the token in {token}"
+        )
         print(f"The daemon is up. Its metrics are at {url}", flush=True)
 
         # A copy outside the installed package, so that it counts as the user's own code.

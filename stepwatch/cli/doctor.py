@@ -22,36 +22,9 @@ from stepwatch.cli.run import with_agent
 from stepwatch.daemon.devices.sampler import Sampler
 from stepwatch.daemon.owners import in_host_pid_namespace
 from stepwatch.readings import Device, Sweep
+from stepwatch.windows_off import explain
 
-WINDOWS_OFF = {
-    "timers_only": "The daemon runs with timers_only. Turn that off to get kernels and lines.",
-    "no_torch": "The process has no torch, so only its steps and sections are timed.",
-    "torch_too_old": "Upgrade to torch 2.7 or later.",
-    "cuda_too_old": "Use a torch built for CUDA 12.0 or later, or 12.6 or later with CUDA graphs.",
-    "unsupported_device": "Windows need an NVIDIA GPU, an Ascend NPU or the CPU; a handover needs the GPU.",
-    "teardown_disabled": "TEARDOWN_CUPTI=0 forbids detaching the profiler. Unset it to get windows.",
-    "other_tool": "Nsight, dynolog, Proton or cupti-python may be using CUPTI, which takes one tool.",
-    "handover": "With STEPWATCH_HANDOVER, only `stepwatch profile` opens a window, for nsys or ncu.",
-    "user_profiler": "The job's own profiler is on. Windows resume when it stops.",
-    "detach_failed": "CUPTI could not be detached after a window. Restart the job with timers_only.",
-    "memory_growth": "Windows made the job's memory grow. Try a later torch.",
-    "device_memory": "The job leaves too little of the GPU's memory free, or windows have had their share.",
-    "budget": "Its steps are so short that the timers use up overhead_budget. Raise it, or use `profile`.",
-    "stays_slow": "The job has been slower since a window. Its old speed, or a good `profile`, ends this.",
-    "died_in_window": "A process of this name died in a window. A good `stepwatch profile` ends this.",
-    "repeated_failures": "The daemon's log says why. A good `stepwatch profile` turns them on again.",
-    **doctor_ascend.WINDOWS_OFF,
-}
-
-_TORCH_PROBE = """
-import json, torch
-from stepwatch.agent.job import Job
-from stepwatch.agent.torch_profiler import TorchProfiler
-job = Job()
-job.cuda_device = 0 if torch.cuda.is_available() else None
-build = f"CUDA {torch.version.cuda}" if job.cuda_device == 0 else "no GPU"
-print(json.dumps([f"torch {torch.__version__}, {build}", TorchProfiler(job).obstacle()]))
-"""
+_TORCH_PROBE = "from stepwatch.agent.checkup import main; main()"
 
 
 def command(
@@ -66,7 +39,7 @@ def command(
     checks = [
         Check("ok", system),
         *_check_devices(sweep),
-        _check_torch(python),
+        *_check_torch(python),
         *doctor_ascend.check_ascend(sweep.devices, python),
         *_check_daemon(),
     ]
@@ -118,7 +91,7 @@ def _check_device(device: Device) -> Iterator[Check]:
         yield Check("note", f"It cannot report {', '.join(device.unsupported)}", remedy)
 
 
-def _check_torch(python: str) -> Check:
+def _check_torch(python: str) -> list[Check]:
     try:
         probe = subprocess.run(
             [python, "-c", _TORCH_PROBE], env=with_agent(os.environ, None), capture_output=True, text=True
@@ -127,11 +100,18 @@ def _check_torch(python: str) -> Check:
         raise UserError(f"{python}: {error.strerror}") from None
     if probe.returncode:
         why = (probe.stderr.splitlines() or ["it failed"])[-1]
-        return Check("note", f"No torch in {python}: {why}", "Name your jobs' Python with --python.")
-    found, obstacle = json.loads(probe.stdout.splitlines()[-1])
-    if obstacle:
-        return Check("note", f"{found}: timers only ({obstacle})", WINDOWS_OFF[obstacle])
-    return Check("ok", f"{found}: timers and windows")
+        return [Check("note", f"No torch in {python}: {why}", "Name your jobs' Python with --python.")]
+    found = json.loads(probe.stdout.splitlines()[-1])
+    if reason := found["obstacle"] or found["risk"]:
+        what = "timers only" if found["obstacle"] else "timers, and windows only on demand"
+        checks = [Check("note", f"{found['torch']}: {what} ({reason})", explain(reason))]
+    else:
+        checks = [Check("ok", f"{found['torch']}: timers and windows")]
+    present = [name for name, is_there in found["names"].items() if is_there]
+    checks.append(Check("ok", f"The agent's hooks and private names that were found: {', '.join(present)}"))
+    if missing := [name for name in found["names"] if name not in present]:
+        checks.append(Check("note", f"Not found: {', '.join(missing)}", "Upgrade Stepwatch."))
+    return checks
 
 
 def _check_daemon() -> Iterator[Check]:
@@ -149,4 +129,4 @@ def _check_daemon() -> Iterator[Check]:
                 "note", f"In the daemon, {source['name']} is down: {source['reason']}", source["remedy"]
             )
     for name, off in sorted({(w["name"], w["windows_off"]) for w in running if w["windows_off"]}):
-        yield Check("note", f"{name} gets no windows ({off})", WINDOWS_OFF.get(off, ""))
+        yield Check("note", f"{name} gets no windows ({off})", explain(off))

@@ -14,14 +14,8 @@ from stepwatch.cli.errors import UserError
 from stepwatch.cli.run import with_agent
 from stepwatch.daemon.devices import ascend_driver
 from stepwatch.readings import Device
+from stepwatch.windows_off import explain
 
-WINDOWS_OFF = {
-    "ascend_settings": "A STEPWATCH_ASCEND_* variable of the job is wrong. Its standard error says which.",
-    "no_msprof": "Put CANN's msprof on the job's PATH: source the toolkit's set_env.sh.",
-    "no_msprofiler": "Make CANN's libmsprofiler.so loadable in the job: source the toolkit's set_env.sh.",
-    "other_npu_tool": "Unset PROFILING_MODE, PROFILER_SAMPLECONFIG, PROF_CONFIG_PATH, MSMONITOR_USE_DAEMON "
-    "and KINETO_USE_DAEMON, which give the NPU to another profiler.",
-}
 _TITLES = {"torch": "torch_npu windows", "acl": "ACL windows", "ge": "Graph Engine windows"}
 _TRIAL = "import sys; from stepwatch.agent.ascend_trial import main; main(*sys.argv[1:])"
 _TRIAL_SECONDS = 420
@@ -70,7 +64,9 @@ def _check_windows(api: str, python: str) -> Check:
             return Check("note", f"{title}: not tried ({result['missing']})", remedy)
         if obstacle := result.get("obstacle"):
             return Check(
-                "fail", f"{title}: off ({obstacle})", WINDOWS_OFF.get(obstacle, "Upgrade torch_npu.")
+                "fail",
+                f"{title}: off ({obstacle})",
+                "Upgrade torch_npu." if obstacle == "torch_too_old" else explain(obstacle),
             )
         if "error" in result:
             # Few users run GE's graphs, and its profiler may refuse a process that has no session.

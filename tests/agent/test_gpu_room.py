@@ -1,12 +1,13 @@
 """The memory that windows keep on a GPU, with a double for the device's counters."""
 
+import itertools
+
 import pytest
 
 from stepwatch.agent.gpu_room import GpuRoom
 from stepwatch.daemon.messages import WindowClosed
 from stepwatch.daemon.planner import Planner
 from stepwatch.daemon.settings import load
-from tests.support.scripts import passes
 
 MB, DAY = 10**6, 86400
 
@@ -28,7 +29,7 @@ def take_window(room, gpu):
 @pytest.mark.parametrize(
     ("gpu", "taken_mb"),
     [
-        (Gpu(40_000 * MB), 537),
+        (Gpu(40_000 * MB), 117),
         (Gpu(1000 * MB), 100),
         (Gpu(200 * MB, reserved=79_000 * MB, peak=50_000 * MB), 20),
         (Gpu(30_000 * MB, reserved=49_000 * MB, peak=78_000 * MB), 100),
@@ -43,44 +44,35 @@ def test_endless_windows_keep_a_tenth_of_the_spare_memory_at_most(gpu, taken_mb)
     assert taken_mb - 1 <= (before - gpu.free) / MB <= taken_mb
 
 
-def scheduled_times(gpu, days):
+def scheduled_times(gpu, days, interval="10m", changes=lambda time: False):
     """Of a job whose steps take a second."""
-    room, planner, settings, times = GpuRoom(), Planner("train", distributed=False), load({}, {}), [0]
+    room, planner, times = GpuRoom(), Planner("train", distributed=False), [0]
+    settings = load({"window_interval": interval}, {})
     while times[-1] < days * DAY:
+        planner.judged(1.0, {"useful": 0.5, "input": 0.5} if changes(times[-1]) else {"useful": 1.0})
         request = planner.plan(settings, 1, on_cpu=False, spare_ratio=0.001, credit=10)
+        if not take_window(room, gpu):
+            break
         times.append(times[-1] + request.every)
-        assert take_window(room, gpu)
         cost = {"units": 3, "stop_seconds": 0.05, "room_used_ratio": room.used_ratio}
         planner.closed(WindowClosed(request.reason, times[-1], "ok", **cost))
-    planner.triggered = True
-    assert planner.plan(settings, 1, on_cpu=False, spare_ratio=0.001, credit=10).every == 1
     return times
 
 
-@pytest.mark.parametrize(
-    ("free_mb", "days", "interval"),
-    [(40_000, 0.25, 512), (40_000, 3, 1024), (40_000, 7, 2048), (1000, 7, 32768), (40_000, 60, 32768)],
-)
-def test_scheduled_windows_grow_rarer_and_do_not_run_out(free_mb, days, interval):
-    *_, earlier, last = scheduled_times(Gpu(free_mb * MB), days)
-    assert last - earlier == interval
+@pytest.mark.parametrize("interval", ["1s", "10m", "1h"])
+def test_a_steady_job_gives_up_at_most_32_mb_in_a_week_and_still_gets_windows(interval):
+    gpu = Gpu(40_000 * MB)
+    *_, earlier, last = scheduled_times(gpu, 7, interval)
+    assert 40_000 * MB - gpu.free <= 32 * MB and last - earlier < DAY
 
 
-def test_a_full_gpu_gets_no_window_until_the_job_frees_memory_though_its_allocator_has_no_figures(node):
-    passes(
-        node,
-        """
-        free = [10 << 20]
-        torch.version.cuda = "13.0"
-        torch.cuda.mem_get_info = lambda device: (free[0], 80 << 30)
-        torch._C._cuda_memoryStats = batch.view  # a RuntimeError from C, as under a pluggable allocator
-        api._recorder.job.cuda_device = 0
-        ask()
-        message = result()[0]
-        assert (message["outcome"], message["detail"]) == ("skipped", "device_memory")
-        for free[0], obstacle in ((20 << 20, "device_memory"), (1 << 30, None)):
-            assert api._recorder._report()["obstacle"] == "device_memory"
-            steps(2)
-            assert windows.obstacle() == obstacle
-        """,
-    )
+def test_the_interval_returns_when_the_job_changes():
+    times = scheduled_times(Gpu(40_000 * MB), 3, changes=lambda time: time > 2 * DAY)
+    after = [time for time in times if time > 2 * DAY]
+    assert after[0] - times[-len(after) - 1] > 8 * 3600 and after[1] - after[0] == 512
+
+
+def test_a_job_that_never_stops_changing_gives_up_at_most_128_mib():
+    gpu, flips = Gpu(40_000 * MB), itertools.cycle([True, False])
+    times = scheduled_times(gpu, 365, changes=lambda time: next(flips))
+    assert 40_000 * MB - gpu.free + 13 * MB <= 128 << 20 and times[-1] > 14 * DAY

@@ -1,120 +1,96 @@
 """Ordinary things that a job does, and that the agent's threads and wrappers could get in the way of."""
 
+import gc
+import os
+import pickle
+import signal
+import subprocess
 import sys
+import threading
+import traceback
+import warnings
+from pathlib import Path
 
-from tests.support.processes import QUICK_IMPORT
-from tests.support.scripts import passes
+import cloudpickle
+import torch
 
+from stepwatch.agent.ascend_capture import Capture
+from stepwatch.agent.threads import HiddenThread
+from tests.support.in_job import in_job
 
-def test_a_job_that_waits_for_all_its_threads_ends(node):
-    node.serve(window_interval="1h")
-    job = node.train(
-        f"""{QUICK_IMPORT}
-import os, threading, torch
-model = torch.nn.Linear(8, 8)
-optimizer = torch.optim.SGD(model.parameters())
-while not os.path.exists("stop"):
-    model(torch.ones(8)).sum().backward()
-    optimizer.step()
-    assert threading.enumerate() == [threading.main_thread()]
-"""
-    )
-    job.wait_for(lambda: node.command("profile").returncode == 0, "a window")
-    (node.folder / "stop").touch()
-    job.finish()
+JOBS = Path(__file__).parent / "jobs"
 
 
-def test_a_signal_that_the_job_blocks_waits_for_it(node):
-    passes(
-        node,
-        """
-        import signal
-        ask()
-        result()  # torch's profiler has a thread of its own during the first
-        open_window(units=100, seconds=60)
-        while not windows.open._sampler._samples:
-            time.sleep(0)
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        os.kill(os.getpid(), signal.SIGTERM)
-        result()
-        assert signal.sigwait({signal.SIGTERM}) == signal.SIGTERM
-        """,
-        OPENBLAS_NUM_THREADS=1,
-    )
+@in_job
+def test_threading_lists_none_of_the_agents_threads(loop):
+    loop.open_window()
+    assert len(sys._current_frames()) > 1 and threading.enumerate() == [threading.main_thread()]
 
 
-def test_a_parser_that_our_thread_starts_has_no_signal_blocked(node):
-    source = """
-        from stepwatch.agent.ascend_capture import Capture
-        from stepwatch.agent.threads import HiddenThread
-        HiddenThread(lambda: print(Capture()._run(["grep", "SigBlk", "/proc/self/status"]))).join()
-        """
-    assert node.start([sys.executable, node.script(source)]).finish().split() == ["SigBlk:", "0" * 16]
+@in_job
+def test_a_signal_that_the_job_blocks_waits_for_it(loop):
+    loop.window()  # torch's profiler has a thread of its own during the first
+    loop.open_window(units=50)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    os.kill(os.getpid(), signal.SIGTERM)
+    loop.result()
+    assert signal.sigwait({signal.SIGTERM}) == signal.SIGTERM
 
 
-def test_a_job_under_gevent_keeps_its_signals(node):
+def test_a_parser_that_our_thread_starts_has_no_signal_blocked():
+    lines, capture = [], Capture()
+    HiddenThread(lambda: lines.append(capture._run(["grep", "SigBlk", "/proc/self/status"]))).join()
+    capture.discard()
+    assert lines[0].split() == ["SigBlk:", "0" * 16]
+
+
+def test_a_job_under_gevent_keeps_its_signals_and_gets_no_window(node):
     daemon = node.serve()
-    job = node.train(
-        f"""from gevent import monkey; monkey.patch_all()
-{QUICK_IMPORT}
-import os, signal, time, torch
-model = torch.nn.Linear(8, 8)
-optimizer = torch.optim.SGD(model.parameters())
-while not os.path.exists("stop"):
-    model(torch.ones(8)).sum().backward()
-    optimizer.step()
-    time.sleep(0.001)  # the agent's turn
-assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == set()
-"""
+    job = node.train(JOBS / "under_gevent.py")
+    job.wait_for(
+        lambda: daemon.workload().get("steps") and daemon.workload()["windows_off"] == "green_threads"
     )
-    job.wait_for(lambda: daemon.workload().get("windows"), "a window")
     (node.folder / "stop").touch()
     job.finish()
 
 
-def test_torchscript_compiles_a_save(node):
-    passes(
-        node,
-        """
-        import warnings
-        warnings.simplefilter("ignore")  # TorchScript is deprecated
+@in_job
+def test_torchscript_compiles_a_save(loop):
+    warnings.simplefilter("ignore")  # TorchScript is deprecated
 
-        @torch.jit.script
-        def save(value: torch.Tensor):
-            torch.save(value, "saved.pt")
+    @torch.jit.script
+    def save(value: torch.Tensor):
+        torch.save(value, "saved.pt")
 
-        save(batch)
-        assert os.path.getsize("saved.pt") > 0
-        """,
+    save(loop.batch)
+    assert os.path.getsize("saved.pt") > 0
+
+
+@in_job
+def test_wrapped_builtins_are_pickled_by_name_and_do_not_become_methods(loop):
+    for function in (gc.collect, os._exit, os.fork, signal.signal):
+        assert pickle.loads(pickle.dumps(function)) is function
+    assert type("Tidy", (), {"collect": gc.collect})().collect() >= 0
+
+
+@in_job
+def test_a_scripts_own_optimizer_is_counted_and_pickles_without_the_agent(loop):
+    class Halving(torch.optim.Optimizer):
+        def step(self, divisor=2):
+            return 84 // divisor
+
+    Halving(loop.model.parameters(), {})
+    loop.optimizer = Halving(loop.model.parameters(), {})
+    before = loop.report()["steps"]
+    loop.steps(10)
+    assert loop.report()["steps"] == before + 10
+    try:
+        loop.optimizer.step(0)
+    except ZeroDivisionError as error:
+        files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    assert len(files) == 3 or sys.version_info < (3, 11), files  # this line, torch's wrapper, the step
+    pickled = cloudpickle.dumps(loop.optimizer)
+    loaded = subprocess.run(
+        [sys.executable, "-E", JOBS / "unpickle.py"], input=pickled, stdout=subprocess.PIPE, check=True
     )
-
-
-def test_a_scripts_own_optimizer_is_counted_and_pickles_without_the_agent(node):
-    passes(
-        node,
-        """
-        import cloudpickle, traceback
-
-        class Halving(torch.optim.Optimizer):
-            def step(self, divisor=2):
-                return 84 // divisor
-
-        Halving(model.parameters(), {})
-        optimizer = Halving(model.parameters(), {})
-        before = api._recorder.timers.steps
-        for _ in range(10):
-            model(batch).sum().backward()
-            optimizer.step()
-        assert api._recorder.timers.steps == before + 10
-        try:
-            optimizer.step(0)
-        except ZeroDivisionError as error:
-            files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-        assert len(files) == 3 or sys.version_info < (3, 11), files  # this line, torch's wrapper, the step
-        with open("optimizer.pickle", "wb") as file:
-            cloudpickle.dump(optimizer, file)
-        """,
-    )
-    load = "import pickle, sys; sys.modules['stepwatch'] = None; "
-    load += "print(pickle.load(open('optimizer.pickle', 'rb')).step())"
-    assert node.start([sys.executable, "-c", load]).finish().splitlines()[-1] == "42"
+    assert loaded.stdout == b"42\n"

@@ -1,362 +1,381 @@
-"""Windows inside a real training process. Each script asserts for itself, and must exit cleanly."""
+"""Windows inside a real training process."""
 
+import ctypes
+import gc
+import mmap
+import os
+import resource
 import signal
+import sys
+import tempfile
+import threading
+import time
+import warnings
 
+import psutil
 import pytest
+import torch
+from torch.profiler import profile, schedule
 
-from stepwatch.agent.torch_profiler import cuda_obstacle
+from stepwatch.agent import windows
 from tests.support.forks import MOMENTS, assert_children_exit
-from tests.support.scripts import BENCH, passes, start
+from tests.support.in_job import Loop, count, in_job
 
 
-def test_a_range_that_spans_windows_is_safe_and_memory_stays_flat(node):
-    passes(
-        node,
-        """
-        import psutil
-        gc.disable()
-        open_window()
-        for number in range(300):
-            with torch.profiler.record_function("epoch"):
-                message, _, trace = result()
-                assert message["outcome"] == "ok" and count(trace, "cpu_op") > 20
-                assert count(trace, "user_annotation") == 0
-                open_window()
-            if number == 20:
-                filled = psutil.Process().memory_info().rss
-        assert psutil.Process().memory_info().rss - filled < 3e6
-        """,
-    )
+def products(profiler):
+    return sum(event.name == "aten::addmm" for event in profiler.events())
 
 
-def test_the_users_profiler_wins_in_every_order(node):
-    passes(
-        node,
-        """
-        from torch.profiler import profile, schedule
+@in_job
+def test_a_range_that_spans_windows_is_safe_and_memory_stays_flat(loop):
+    gc.disable()
+    loop.open_window(units=3)
+    for number in range(300):
+        with torch.profiler.record_function("epoch"):
+            message, _, trace = loop.result()
+            assert message["outcome"] == "ok" and count(trace, "cpu_op") > 20
+            assert count(trace, "user_annotation") == 0
+            loop.open_window(units=3)
+        if number == 20:
+            filled = psutil.Process().memory_info().rss
+    assert psutil.Process().memory_info().rss - filled < 3e6
 
-        def products(profiler):
-            return sum(event.name == "aten::addmm" for event in profiler.events())
 
-        # Theirs starts inside ours.
-        open_window(units=50)
+@in_job
+def test_no_window_opens_inside_an_operator_that_began_in_another(loop):
+    class InnerLoop(torch.autograd.Function):
+        @staticmethod
+        def forward(context, value):
+            with torch.enable_grad():
+                loop.result()
+                loop.ask()
+                loop.steps(20)
+            assert loop.windows.open is None and not loop.windows.results
+            return value + 1
+
+    for _ in range(20):
+        loop.open_window(units=3)
+        InnerLoop.apply(loop.batch)
+
+
+@in_job
+def test_no_window_closes_while_the_profiler_asks_a_tensor_for_its_device(loop):
+    class Slow(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+            if operator is not torch.ops.prim.device.default:
+                return loop.batch
+            time.sleep(0.05)
+            still_open.append(torch.autograd._profiler_enabled())
+            return torch.device("cpu")
+
+    still_open = []
+    slow = torch.Tensor._make_wrapper_subclass(Slow, (2,), dispatch_device=True)
+    loop.open_window(seconds=0.02, shapes=True)
+    still_open.clear()
+    slow + slow
+    assert still_open[0] and loop.result()[0]["outcome"] == "ok"
+
+
+@in_job
+def test_the_users_profiler_wins_in_every_order(loop):
+    # Theirs starts inside ours.
+    loop.open_window()
+    with profile() as theirs:
+        loop.steps(7)
+    assert products(theirs) == 7
+    assert loop.result()[0]["outcome"] == "aborted"
+
+    # Ours is asked for inside theirs.
+    with profile() as theirs:
+        loop.ask()
+        loop.steps(7)
+    assert products(theirs) == 7
+    assert loop.result()[0]["detail"] == "user_profiler"
+
+    # Ours is asked for in their wait, and again and again in their warm-up.
+    with profile(schedule=schedule(wait=8, warmup=8, active=5, repeat=1)) as theirs:
+        for _ in range(22):
+            loop.windows.results.clear()
+            loop.ask(units=50)
+            loop.steps()
+            theirs.step()
+    assert products(theirs) == 5
+
+    # Theirs starts on another thread, while this one steps or waits for it.
+    def other_thread():
         with profile() as theirs:
-            steps(7)
-        assert products(theirs) == 7
-        assert result()[0]["outcome"] == "aborted"
+            loop.model(loop.batch)
+        found.append(products(theirs))
 
-        # Ours is asked for inside theirs.
+    for number in range(20):
+        found = []
+        loop.open_window()
+        (thread := threading.Thread(target=other_thread)).start()
+        while thread.is_alive():
+            loop.steps() if number % 2 else thread.join()
+        assert found == [1]
+    assert loop.outcome() == "ok"
+
+
+@in_job(quiet=False)
+def test_the_users_profiler_is_whole_though_the_main_thread_cannot_close_ours(loop):
+    windows.YIELD_SECONDS = 0.05
+    reading, writing = os.pipe()
+    found = []
+
+    def other_thread():
         with profile() as theirs:
-            ask()
-            steps(7)
-        assert products(theirs) == 7
-        assert result()[0]["detail"] == "user_profiler"
+            loop.model(loop.batch)
+        found.append(products(theirs))
+        os.write(writing, b"!")
 
-        # Ours is asked for in their wait, and again and again in their warm-up.
-        with profile(schedule=schedule(wait=8, warmup=8, active=5, repeat=1)) as theirs:
-            for _ in range(22):
-                windows.results.clear()
-                ask(units=50)
-                steps()
-                theirs.step()
-        assert products(theirs) == 5
-
-        # Theirs starts on another thread.
-        def other_thread():
-            with profile() as theirs:
-                model(batch)
-            found.append(products(theirs))
-
-        for _ in range(20):
-            found = []
-            windows.results.clear()
-            open_window(units=100, seconds=60)
-            (thread := threading.Thread(target=other_thread)).start()
-            while thread.is_alive():
-                steps()
-            assert found == [1]
-
-        windows.results.clear()
-        ask()
-        assert result()[0]["outcome"] == "ok"
-        """,
-    )
+    loop.open_window()
+    threading.Timer(0.1, other_thread).start()
+    assert ctypes.CDLL(None).read(reading, ctypes.create_string_buffer(1), 1) == 1, "native code saw EINTR"
+    assert loop.result()[0]["outcome"] == "aborted" and found == [1]
+    assert count(loop.window()[2], "cpu_op") > 20
 
 
 @pytest.mark.parametrize("theirs", ["profiler.profile", "profiler_legacy.profile", "profiler.emit_itt"])
-def test_torchs_older_profilers_win_too(node, theirs):
-    passes(
-        node,
-        f"""
-        import warnings
-        from torch.autograd import profiler, profiler_legacy
-        warnings.simplefilter("ignore", FutureWarning)
-        open_window(units=50)
-        with {theirs}():
-            assert result()[0]["outcome"] == "aborted"
-            ask()
-            assert result()[0]["detail"] == "user_profiler"
-        ask()
-        assert result()[0]["outcome"] == "ok"
-        """,
-    )
+@in_job
+def test_torchs_older_profilers_win_too(loop, theirs):
+    warnings.simplefilter("ignore", FutureWarning)
+    module, name = theirs.split(".")
+    start = getattr(__import__(f"torch.autograd.{module}", fromlist=[name]), name)
+    loop.open_window()
+    with start():
+        assert loop.result()[0]["outcome"] == "aborted"
+        assert loop.outcome() == "user_profiler"
+    assert loop.outcome() == "ok"
 
 
-def test_kineto_never_sees_teardown_set_while_we_stop(node):
-    passes(
-        node,
-        """
-        import ctypes
-        getenv = ctypes.CDLL(None).getenv
-        getenv.restype = ctypes.c_char_p
-        stop, seen = torch.autograd._disable_profiler, []
-        torch.autograd._disable_profiler = lambda: seen.append(getenv(b"TEARDOWN_CUPTI")) or stop()
-        ask()
-        assert result()[0]["outcome"] == "ok"
-        assert seen == [b"0"] and getenv(b"TEARDOWN_CUPTI") == b"1"
-        """,
-        TEARDOWN_CUPTI="1",
-    )
+@in_job
+def test_long_steps_get_a_few_micro_batches_or_a_fragment(loop):
+    def slow_micro_batches():
+        for _ in range(10):
+            time.sleep(0.02)
+            loop.backward()
+        loop.optimizer.step()
+
+    for _ in range(12):
+        slow_micro_batches()
+    _, record, _ = loop.window(slow_micro_batches, seconds=0.2, reason="scheduled")
+    assert record["unit"] in ("micro_batch", "fragment") and len(record["marks_ns"]) <= 4
+
+    loop.steps(50)
+    loop.open_window(seconds=0.05)
+    assert loop.result(lambda: loop.model(loop.batch))[1]["unit"] == "fragment"
 
 
-def test_windows_are_bounded_in_time_and_size(node):
-    passes(
-        node,
-        """
-        def slow_micro_batches():
-            for _ in range(10):
-                time.sleep(0.02)
-                model(batch).sum().backward()
-            optimizer.step()
-
-        # Long steps get a few micro-batches.
-        for _ in range(12):
-            slow_micro_batches()
-        ask(seconds=0.2, reason="scheduled")
-        _, record, _ = result(slow_micro_batches)
-        assert record["unit"] in ("micro_batch", "fragment") and len(record["marks_ns"]) <= 4
-
-        # A step that outlasts the deadline is closed at its first hook.
-        steps(50)
-        open_window(seconds=0.05)
-        time.sleep(0.06)
-        model(batch).sum().backward()
-        assert windows.open is None and result()[1]["unit"] == "fragment"
-
-        # With no hook to come, as when training has ended, the next module closes it.
-        open_window(seconds=0.05)
-        assert result(lambda: (time.sleep(0.01), model(batch)))[0]["outcome"] == "ok"
-        assert not torch.nn.modules.module._global_forward_pre_hooks
-
-        ask(max_trace_bytes=1000)
-        message, _, trace = result()
-        assert (message["outcome"], trace) == ("too_large", None)
-        """,
-    )
+@in_job
+def test_a_trace_over_the_limit_is_not_sent(loop):
+    message, _, trace = loop.window(max_trace_bytes=1000)
+    assert (message["outcome"], trace) == ("too_large", None)
 
 
-def test_a_window_waits_for_steps_and_time_after_the_last_and_for_its_own_step(node):
-    passes(
-        node,
-        """
-        ask()
-        first = result()[0]
-        ask()
-        assert result()[0]["first_step"] >= first["first_step"] + first["units"] + 3
-        ask(gap_seconds=3600)
-        steps(50)
-        assert windows.open is None and not windows.results
-        ask(every=64, offset=5, reason="scheduled")
-        assert result()[0]["first_step"] % 64 == 5
-        """,
-    )
+@in_job
+def test_a_window_ends_when_its_events_fill_their_memory(loop):
+    for _ in range(3):  # the later ones reuse the heap that the first has left free
+        loop.open_window(seconds=60, max_event_bytes=4 << 20)
+        _, record, trace = loop.result(lambda: loop.batch.add(1))
+        assert record["unit"] == "fragment" and 5_000 < count(trace, "cpu_op") < 60_000
 
 
-def test_windows_belong_to_the_training_thread_and_end_with_it(node):
-    passes(
-        node,
-        """
-        def train():
-            ask()
-            _, record, trace = result()
-            threads = {event["tid"] for event in trace["traceEvents"] if event.get("cat") == "cpu_op"}
-            found.append(threads == {record["thread_id"]} == {threading.get_native_id()})
-            open_window(units=100, seconds=60)
+@in_job
+def test_a_steps_own_memory_does_not_cut_its_window_short(loop):
+    def step():
+        activations = []
+        for _ in range(20):
+            activations.append(torch.ones(1 << 18))
+            time.sleep(0.005)
+        del activations
+        loop.steps()
 
-        found = []
-        (thread := threading.Thread(target=train)).start()
-        thread.join()
-        assert found == [True] and windows.open is None
-        result()
-        ask()
-        assert result()[0]["outcome"] == "ok"
-        """,
-    )
+    for _ in range(50):
+        step()
+    loop.agent.timers.restart_baseline()
+    step()
+    message, record, _ = loop.window(step, max_event_bytes=4 << 20)
+    assert (message["outcome"], record["unit"], message["units"]) == ("ok", "step", 3)
+
+
+@in_job
+def test_a_window_waits_for_steps_and_time_after_the_last_and_for_its_own_step(loop):
+    first = loop.window()[0]
+    assert loop.window()[0]["first_step"] >= first["first_step"] + first["units"] + 3
+    loop.ask(gap_seconds=3600)
+    loop.steps(50)
+    assert loop.windows.open is None and not loop.windows.results
+    assert loop.window(every=64, offset=5, reason="scheduled")[0]["first_step"] % 64 == 5
+
+
+@in_job
+def test_the_alarms_signal_is_left_to_a_job_that_uses_it(loop):
+    assert loop.outcome() == "ok" and signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+    rings = []
+    loop.open_window()
+    signal.signal(signal.SIGURG, lambda *_: rings.append(1))
+    assert not torch.autograd._profiler_enabled()
+    assert loop.outcome() == "signal_in_use"
+    signal.signal(signal.SIGURG, signal.SIG_DFL)
+    assert loop.outcome() == "ok"
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGURG, libc.getpid)  # as a native library would
+    assert loop.outcome() == "signal_in_use" and not rings
+
+
+def open_a_window_in_a_cell():
+    from IPython.core.interactiveshell import InteractiveShell
+
+    shell = InteractiveShell.instance()
+    loop = shell.user_ns["loop"] = Loop()
+    shell.run_cell("loop.open_window(); loop.steps(3); assert loop.windows.open").raise_error()
+    assert loop.windows.open is None and loop.result()[0]["outcome"] == "ok"
+    assert loop.report()["idle"]
 
 
 def test_a_window_closes_with_its_notebook_cell(node):
-    output = node.train(
-        """
-        from IPython.core.interactiveshell import InteractiveShell
-        shell = InteractiveShell.instance()
-        cell = "from bench import *; open_window(units=100, seconds=60); steps(3); assert windows.open"
-        shell.run_cell(cell).raise_error()
-        import bench
-        assert bench.windows.open is None and bench.result()[0]["outcome"] == "ok"
-        assert bench.api._recorder._report()["idle"]
-        print("finished")
-        """,
-        env=BENCH | {"IPYTHONDIR": node.folder},
-    ).finish()
-    assert "finished" in output
+    node.run(open_a_window_in_a_cell, env={"IPYTHONDIR": node.folder}).finish()
 
 
-def test_forked_workers_inherit_no_profiler(node):
-    passes(
-        node,
-        """
-        class Probe(torch.utils.data.Dataset):
-            def __len__(self):
-                return 4
+class Probe(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
 
-            def __getitem__(self, index):
-                return torch.autograd._profiler_enabled() or not api._recorder.inert
+    def __getitem__(self, index):
+        return torch.autograd._profiler_enabled()
 
-        open_window(units=100, seconds=60)
-        steps(2)
-        loader = torch.utils.data.DataLoader(Probe(), None, num_workers=2, multiprocessing_context="fork")
-        assert list(loader) == [False] * 4
-        assert result()[0]["outcome"] == "ok"
-        """,
-    )
+
+@in_job
+def test_forked_workers_inherit_no_profiler(loop):
+    loop.open_window()
+    loop.steps(2)
+    loader = torch.utils.data.DataLoader(Probe(), None, num_workers=2, multiprocessing_context="fork")
+    assert list(loader) == [False] * 4
+    assert loop.result()[0]["outcome"] == "ok"
+
+
+@in_job
+def test_a_child_of_a_fork_that_no_hook_saw_records_nothing(loop):
+    loop.open_window()
+    if (child := sys.modules["posix"].fork()) == 0:
+        before = psutil.Process().memory_info().rss
+        for _ in range(200_000):
+            loop.batch.view(-1)
+        os._exit(psutil.Process().memory_info().rss - before > 20e6)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
-def test_a_forked_child_exits_with_its_own_status(node, moment):
-    assert_children_exit(node, moment)
+@in_job
+def test_a_forked_child_exits_with_its_own_status(loop, moment):
+    assert_children_exit(loop, moment)
 
 
-def test_no_profiler_call_is_made_under_another_tool(node):
-    passes(
-        node,
-        """
-        torch.autograd._prepare_profiler = None
-        ask()
-        message = result()[0]
-        assert (message["outcome"], message["detail"]) == ("skipped", "other_tool")
-        """,
-        NSYS_PROFILING_SESSION_ID="1",
-    )
+@in_job(NSYS_PROFILING_SESSION_ID="1")
+def test_no_profiler_call_is_made_under_another_tool(loop):
+    torch.autograd._prepare_profiler = sys.exit
+    assert loop.outcome() == "other_tool"
 
 
-def test_a_trace_that_cannot_be_written_fails_only_its_window(node):
-    passes(
-        node,
-        """
-        import resource, signal, tempfile
+@in_job
+def test_a_trace_that_cannot_be_written_fails_only_its_window(loop):
+    tempfile.tempdir = "/proc"  # read-only, even for root
+    assert loop.outcome() == "ok"
 
-        tempfile.tempdir = "/proc"  # read-only, even for root
-        ask()
-        assert result()[0]["outcome"] == "ok"
+    tempfile.tempdir = os.getcwd()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))  # writes fail as on a full disk
+    loop.ask()
+    while not loop.windows.results:
+        loop.steps()
+    message, _, trace = loop.windows.results.popleft()
+    assert message["outcome"] == "failed" or len(trace.read()) <= 4096
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not [name for name in os.listdir() if name.startswith("stepwatch-")]
+    assert loop.outcome() == "ok"
 
-        tempfile.tempdir = os.getcwd()
-        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))  # writes fail as on a full disk
-        ask()
-        while not windows.results:
-            steps()
-        message, _, trace = windows.results.popleft()
-        assert message["outcome"] == "failed" or len(trace.read()) <= 4096
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        assert not [name for name in os.listdir() if name.startswith("stepwatch-")]
-        ask()
-        assert result()[0]["outcome"] == "ok"
-        """,
-    )
+
+def end_inside_a_window(ending):
+    loop = Loop()
+    loop.open_window()
+    loop.steps()
+    if ending == "exit":
+        sys.exit(3)
+    elif ending == "error":
+        loop.model(loop.batch).backward()
+    elif ending == "signal":
+        os.kill(os.getpid(), signal.SIGTERM)
+        signal.pause()
 
 
 @pytest.mark.parametrize(
-    ("ending", "status"), [("pass", 0), ("sys.exit(3)", 3), ("model(batch).backward()", 1)], ids=str
+    ("ending", "status"), [("return", 0), ("exit", 3), ("error", 1), ("signal", -signal.SIGTERM)]
 )
 def test_ending_inside_a_window_keeps_the_status_and_the_traceback(node, ending, status):
-    output = start(node, f"open_window(units=100, seconds=60)\nsteps()\n{ending}").finish(status)
+    output = node.run(end_inside_a_window, ending).finish(status)
     assert ("grad can be implicitly created" in output) == (status == 1)
-    assert "stepwatch/agent" not in output
+    assert "stepwatch" not in output.replace(os.getcwd(), "")
 
 
-def test_an_error_from_a_signal_handler_reaches_the_job_from_inside_our_code(node):
-    passes(
-        node,
-        """
-        import signal
+class Preempted(TimeoutError):
+    pass
 
-        class Preempted(Exception):
-            pass
 
-        def preempt(*_):
-            raise Preempted
+@in_job(quiet=False)
+def test_an_error_from_a_signal_handler_reaches_the_job_from_every_call_that_a_window_makes(loop):
+    def preempt(*_):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        raise Preempted("a private message")
 
+    def interrupt(frame, event, _argument):
+        nonlocal calls_left
+        if event in ("call", "c_return") and "/stepwatch/agent/" in frame.f_code.co_filename:
+            calls_left -= 1
+            if not calls_left:
+                sys.setprofile(None)
+                preempt(signal.SIGTERM, frame)
+
+    loop.window()
+    for place in range(1, 100_000, 7):
         signal.signal(signal.SIGTERM, preempt)
-        for name in ("_enable_profiler", "_disable_profiler"):
-            real = getattr(torch.autograd, name)
-            setattr(torch.autograd, name, lambda *args: (real(*args), signal.raise_signal(signal.SIGTERM))[0])
-            ask()
-            try:
-                steps(30)
-            except Preempted:
-                setattr(torch.autograd, name, real)
-            assert getattr(torch.autograd, name) is real, name
-            steps(30)
-            windows.results.clear()
-            assert not torch.autograd._profiler_enabled()
-        ask()
-        assert result()[0]["outcome"] == "ok"
-        """,
-    )
+        calls_left, reached = place, False
+        loop.steps(8)
+        loop.windows.results.clear()
+        loop.ask(units=1)
+        try:
+            sys.setprofile(interrupt)
+            loop.steps(2)
+            sys.setprofile(None)
+        except Preempted:
+            reached = True
+        assert reached == (calls_left <= 0), place
+        loop.agent.routine.in_backward = loop.agent.routine.in_optimizer = False
+        while loop.windows.open is not None:
+            loop.steps()
+        assert not torch.autograd._profiler_enabled() and not loop.agent.inert, place
+        assert "private" not in str(loop.windows.results)
+        if not reached:
+            break
+    assert place > 200 and loop.outcome() == "ok"
 
 
-def test_a_fatal_signal_inside_a_window_is_left_alone(node):
-    job = start(node, "open_window(units=100, seconds=60)\nos.kill(os.getpid(), 15)\ntime.sleep(60)")
-    job.finish(-signal.SIGTERM)
+@in_job
+def test_only_memory_that_stays_counts_as_growth(loop):
+    windows.WINDOWS_TO_FILL_POOLS, windows.MEMORY_GROWTH_LIMIT_BYTES = 2, 100 << 20
 
+    def take_memory_in_a_window():
+        loop.open_window(max_event_bytes=1 << 30)
+        taken = mmap.mmap(-1, 40 << 20, flags=mmap.MAP_PRIVATE)
+        taken.write(bytes(len(taken)))
+        loop.result()
+        return taken
 
-@pytest.mark.parametrize(
-    ("cuda", "graphs", "environment", "obstacle"),
-    [
-        ("13.0", True, {}, None),
-        ("12.10", True, {}, None),
-        ("12.6", True, {}, None),
-        ("12.4", True, {}, "cuda_too_old"),
-        ("12.4", False, {}, None),
-        ("11.8", False, {}, "cuda_too_old"),
-        (None, False, {}, "unsupported_device"),
-        ("13.0", False, {"TEARDOWN_CUPTI": "0"}, "teardown_disabled"),
-        ("13.0", False, {"TEARDOWN_CUPTI": "1"}, None),
-    ],
-)
-def test_where_detaching_is_unsafe_there_are_no_windows(cuda, graphs, environment, obstacle):
-    assert cuda_obstacle(cuda, graphs, environment) == obstacle
-
-
-def test_only_memory_that_stays_counts_as_growth(node):
-    passes(
-        node,
-        """
-        import mmap
-        from stepwatch.agent import windows as module
-        module.WINDOWS_TO_FILL_POOLS, module.MEMORY_GROWTH_LIMIT_BYTES = 2, 100 << 20
-
-        def take_memory_in_a_window():
-            open_window()
-            taken = mmap.mmap(-1, 40 << 20)
-            taken.write(bytes(len(taken)))
-            result()
-            return taken
-
-        for _ in range(8):
-            take_memory_in_a_window().close()
-        assert windows.obstacle() is None
-        kept = [take_memory_in_a_window() for _ in range(4)]
-        assert windows.obstacle() == "memory_growth"
-        """,
-    )
+    for _ in range(8):
+        take_memory_in_a_window().close()
+    assert loop.windows.obstacle() is None
+    kept = [take_memory_in_a_window() for _ in range(4)]
+    assert loop.windows.obstacle() == "memory_growth" and kept

@@ -1,6 +1,9 @@
 """Which workloads stay without windows, and for how long."""
 
 import json
+import os
+import signal
+import subprocess
 import time
 
 import pytest
@@ -27,7 +30,7 @@ def test_failures_and_a_lasting_slowdown_hold_for_the_next_process_until_a_good_
     for _ in range(3):
         failing.window("failed")
     slowed.run(20)
-    slowed.window()
+    slowed.window(launch_ratio=1.5)
     slowed.run(40, steps=16, micro_batches=16)
     for job, reason in ((failing, "repeated_failures"), (slowed, "stays_slow")):
         assert windows_off(job) == windows_off(job, Hello(1, "train", rank=1)) == reason
@@ -58,6 +61,19 @@ def test_which_ends_are_deaths(seconds_after, steps_after, leaving, blamed):
     job.run(steps_after)
     job.trainer.reported(Report(timed=job.trainer.report.timed, leaving=leaving), 0, SETTINGS)
     job.trainer.hung_up(seconds_after or 0)
+    assert windows_off(job) == ("died_in_window" if blamed else None)
+
+
+@pytest.mark.parametrize(("death", "blamed"), [(signal.SIGTERM, False), (signal.SIGKILL, True)])
+def test_a_preemption_inside_a_window_is_no_death_in_it(death, blamed):
+    job = Job()
+    with subprocess.Popen(["sleep", "600"]) as process:
+        peer = Peer(Tenant(0), process.pid)
+        trainer = job.workloads.admit(Hello(1, "train"), peer, job.sent.append, 0, SETTINGS)
+        trainer.window_opening()
+        process.send_signal(death)
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        trainer.hung_up(0)
     assert windows_off(job) == ("died_in_window" if blamed else None)
 
 

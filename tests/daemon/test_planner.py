@@ -31,6 +31,7 @@ def simulate(step_seconds, unit_cost, *, hours=24, always_on=0.0002, slow_every=
                 stop_seconds=cost,
             )
             planner.closed(window)
+            planner.job_changed()  # the costliest case, since a steady job gets ever fewer
             windows.append(window)
         step += 1
     return windows, always_on + planner.budgeted_seconds / elapsed

@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import signal
 import sqlite3
 import sys
@@ -12,18 +13,18 @@ import pytest
 
 from stepwatch.daemon import store as store_module
 from stepwatch.daemon.store import Store, StoredWindow, StoreError, picture_path
-from stepwatch.daemon.store_database import FORMAT_VERSION
+from stepwatch.daemon.store_database import FORMAT_VERSION, Database
 from stepwatch.model import WindowSummary
 
-KEEP_ALL = {"max_bytes": 10**9, "trace_seconds": 10**9, "history_seconds": 10**9}
+DAY = 86400
 
 
-def add(store, *, owner="team-a", workload="train", picture=False):
+def add(store, *, owner="team-a", workload="train", picture=False, age=0):
     trace = store.scratch_folder() / "trace"
     trace.write_bytes(b"x" * 100)
     if picture:
         picture_path(trace).write_bytes(b"y")
-    summary = WindowSummary(closed_at=time.time(), first_step=8, reason="first", outcome="ok")
+    summary = WindowSummary(closed_at=time.time() - age, first_step=8, reason="first", outcome="ok")
     return store.add(
         StoredWindow(tenant="0:", owner=owner, workload=workload, rank=0, summary=summary, trace=str(trace))
     )
@@ -32,15 +33,6 @@ def add(store, *, owner="team-a", workload="train", picture=False):
 def sql(folder, statement):
     with contextlib.closing(sqlite3.connect(folder / "stepwatch.sqlite")) as database, database:
         return database.execute(statement).fetchall()
-
-
-@pytest.fixture
-def pass_time(monkeypatch):
-    def move(seconds):
-        earlier = time.monotonic_ns
-        monkeypatch.setattr(time, "monotonic_ns", lambda: earlier() + seconds * 10**9)
-
-    return move
 
 
 def test_windows_survive_a_restart_and_names_cannot_leave_the_folder(tmp_path):
@@ -55,7 +47,7 @@ def test_windows_survive_a_restart_and_names_cannot_leave_the_folder(tmp_path):
 def test_the_quota_takes_the_oldest_traces_of_whoever_stores_most(tmp_path):
     store = Store(tmp_path)
     windows = [add(store, owner="team-b"), *(add(store) for _ in range(3))]
-    assert store.enforce_quota(**KEEP_ALL | {"max_bytes": 250}) == 200
+    assert store.enforce_quota(250) == 200
     assert [store.get(window.summary.id).trace is not None for window in windows] == [
         True,
         False,
@@ -64,18 +56,25 @@ def test_the_quota_takes_the_oldest_traces_of_whoever_stores_most(tmp_path):
     ]
 
 
-def test_traces_and_summaries_expire_by_their_own_ages_and_across_restarts(tmp_path, pass_time):
-    ids = []
-    for seconds in (4500, 495, 5):
-        with contextlib.closing(Store(tmp_path)) as store:
-            ids.append(add(store).summary.id)
-            pass_time(seconds)
-            store.enforce_quota(**KEEP_ALL)
-    store, (ancient, old, new) = Store(tmp_path), ids
-    store.enforce_quota(**KEEP_ALL | {"trace_seconds": 100, "history_seconds": 1000})
+def test_traces_and_summaries_expire_by_their_own_ages_in_a_copy_too(tmp_path):
+    with contextlib.closing(Store(tmp_path / "first")) as store:
+        ancient, old, new = (add(store, age=age).summary.id for age in (5000, 500, 5))
+    shutil.copytree(tmp_path / "first", tmp_path / "copy", copy_function=shutil.copy)
+    store = Store(tmp_path / "copy")
+    store.expire(trace_seconds=100, history_seconds=1000, elapsed=600)
     assert store.get(ancient) is None
     assert store.get(old).trace is None
     assert store.get(new).trace is not None
+
+
+def test_a_clock_that_is_set_forward_expires_only_a_little_at_a_time(tmp_path, monkeypatch):
+    with contextlib.closing(Store(tmp_path)) as store:
+        ids = [add(store).summary.id for _ in range(20)]
+        monkeypatch.setattr(time, "time", lambda: 1e10)
+        store.expire(trace_seconds=1000, history_seconds=1000, elapsed=600)
+    store = Store(tmp_path)
+    store.expire(trace_seconds=7 * DAY, history_seconds=30 * DAY, elapsed=600)
+    assert [bool(store.get(each) and store.get(each).trace) for each in ids] == [False] + [True] * 19
 
 
 def test_a_later_format_is_refused_and_left_as_it_is(tmp_path):
@@ -89,14 +88,14 @@ def test_a_later_format_is_refused_and_left_as_it_is(tmp_path):
     assert (tmp_path / "stepwatch.sqlite").read_bytes() == before
 
 
-def test_a_store_from_before_the_clock_file_opens_and_expires(tmp_path):
+def test_a_fresh_window_of_format_1_does_not_expire_by_that_formats_slow_clock(tmp_path):
     with contextlib.closing(Store(tmp_path)) as store:
-        old, new = add(store), add(store)
-    (tmp_path / "clock").unlink()
-    sql(tmp_path, f"UPDATE windows SET closed_at = {time.time() - 5000} WHERE id = 1")
+        fresh = add(store)
+    sql(tmp_path, f"UPDATE windows SET closed_at = closed_at - {31 * DAY}")
+    sql(tmp_path, "PRAGMA user_version = 1")
     store = Store(tmp_path)
-    store.enforce_quota(**KEEP_ALL | {"history_seconds": 1000})
-    assert (store.get(old.summary.id), store.get(new.summary.id)) == (None, new)
+    store.expire(trace_seconds=7 * DAY, history_seconds=30 * DAY, elapsed=DAY)
+    assert store.get(1) == fresh
 
 
 def test_an_owner_with_endless_windows_loses_only_their_own_summaries(tmp_path, monkeypatch):
@@ -127,7 +126,6 @@ def tear_schema(folder):
 
 DAMAGE = {
     "header": overwrite(0, b"not a database"),
-    "write version": overwrite(18, b"\x09"),
     "schema format": overwrite(44, b"\0\0\0\x63"),
     "schema": tear_schema,
     "pages": overwrite(4096, b"\xff" * 8192),
@@ -148,8 +146,7 @@ def test_a_damaged_database_is_set_aside_and_its_traces_stay(tmp_path, damage, r
         store = Store(tmp_path)
     later = add(store)
     assert store.get(later.summary.id) == later
-    # A running workload still shows the earlier id. A file that can be read shows its damage only at a write.
-    assert later.summary.id == 1 + (running or damage == "write version")
+    assert later.summary.id == 1 + running  # a running workload still shows the earlier id
     assert [aside.read_bytes() for aside in tmp_path.glob("damaged-*.sqlite")] == [damaged]
     assert os.path.exists(earlier.trace)
     assert (tmp_path / "stepwatch.sqlite").stat().st_mode & 0o077 == 0
@@ -159,10 +156,21 @@ def change_columns(folder):
     overwrite((folder / "stepwatch.sqlite").read_bytes().index(b"rank INTEGER"), b"--")(folder)
 
 
-@pytest.mark.parametrize("damage", [change_columns, overwrite(62, b"\x08")], ids=["columns", "format 2049"])
-def test_damage_that_sqlite_does_not_notice_is_set_aside_too(tmp_path, damage):
+@pytest.mark.parametrize(
+    "mistake",
+    ["SELECT * FROM runs", "SELECT colour FROM windows", "INSERT INTO windows (id) VALUES (1)", "SELECT ?"],
+)
+def test_a_mistake_in_a_statement_sets_nothing_aside(tmp_path, mistake):
+    store = Store(tmp_path)
+    earlier = add(store)
+    with pytest.raises(sqlite3.Error):
+        Database(tmp_path / "stepwatch.sqlite").run(lambda connection: connection.execute(mistake))
+    assert store.get(1) == earlier and not list(tmp_path.glob("damaged-*"))
+
+
+def test_damage_that_sqlite_does_not_notice_is_set_aside_too(tmp_path):
     Store(tmp_path).close()
-    damage(tmp_path)
+    change_columns(tmp_path)
     store = Store(tmp_path)
     assert add(store) == store.get(1)
     assert len(list(tmp_path.glob("damaged-*.sqlite"))) == 1

@@ -66,7 +66,7 @@ def test_an_analysis_that_runs_out_of_time_or_memory_costs_one_window(node):
     assert not os.listdir(node.state_dir / "incoming")
 
 
-def test_kill_9_loses_no_stored_window_and_leaves_no_process_or_half_written_file(node):
+def test_kill_9_loses_no_delivered_window_and_leaves_no_process_or_half_written_file(node):
     daemon = node.serve()
     with connect(daemon, hello("train")) as connection:
         send_window(connection)
@@ -92,27 +92,72 @@ def test_kill_9_loses_no_stored_window_and_leaves_no_process_or_half_written_fil
             with contextlib.suppress(psutil.NoSuchProcess):
                 child.kill()
     assert node.socket.exists()  # for the successor to replace
-    assert stored(node.serve(), summary) == before
-    assert set(node.state_dir.glob("*/**/*")) == files
+    daemon = node.serve()
+    assert stored(daemon, summary) == before
+    assert daemon.wait_for(lambda: stored(daemon, {"id": 2}), "the delivered window")["trace"]
+    daemon.wait_for(lambda: not os.listdir(node.state_dir / "incoming"))
+    assert len(set(node.state_dir.glob("*/**/*")) - files) == 2  # its trace and its picture
     assert json.loads(gzip.decompress(Path(before["trace"]).read_bytes()))["traceEvents"]
 
 
-def test_jumps_of_the_clock_expire_nothing_and_keep_the_order(node):
+def test_a_restart_stores_each_window_that_was_sent_before_it_once(node):
+    daemon = node.serve()
+    with contextlib.ExitStack() as stack:
+        ranks = [stack.enter_context(connect(daemon, hello("llm", rank=n, world_size=4))) for n in range(4)]
+        daemon.wait_for(lambda: len(daemon.status()["workloads"]) == 4)
+        for rank in ranks:
+            send_window(rank)
+        daemon.stop()
+    daemon = node.serve()
+    wait_for(lambda: not os.listdir(node.state_dir / "incoming"), "the waiting windows")
+    found = [stored(daemon, {"id": number}) for number in range(1, 6)]
+    assert sorted(each["rank"] for each in found if each and each["trace"]) == [0, 1, 2, 3] and not found[4]
+
+
+def test_a_fresh_window_survives_a_copy_of_the_state_folder_after_a_long_stop(node):
+    clock = SkewedClock(node.folder, -31 * 86400)
+    node.serve(env=clock.env).stop()
+    daemon = node.serve()
+    with connect(daemon, hello("train")) as connection:
+        send_window(connection)
+        (summary,) = judged(daemon, "train")
+    daemon.stop()
+    subprocess.run(["cp", "-r", node.state_dir, node.folder / "copy"], check=True)
+    daemon = node.serve(state_dir=node.folder / "copy")
+    with connect(daemon, hello("train")) as connection:
+        send_window(connection)
+        judged(daemon, "train")
+    assert stored(daemon, summary)["trace"]
+
+
+def test_values_that_an_older_agent_sends_are_not_stored(node):
+    event = {"ph": "X", "cat": "cpu_op", "name": "aten::fill_", "args": {"Concrete Inputs": ["", "98765.5"]}}
+    trace = recorded_window()[1].replace(
+        b'"traceEvents": [', b'"traceEvents": [%s,' % json.dumps(event).encode()
+    )
+    daemon = node.serve()
+    with connect(daemon, hello("train")) as connection:
+        send_window(connection, trace)
+        kept = gzip.decompress(Path(stored(daemon, judged(daemon, "train")[0])["trace"]).read_bytes())
+    assert b"aten::fill_" in kept and b'"98765.5"' not in kept
+
+
+def test_jumps_of_the_clock_expire_nothing_at_once(node):
     clock = SkewedClock(node.folder, 0)
     daemon = node.serve(env=clock.env)
     with connect(daemon, hello("train")) as connection:
         for count, offset in enumerate((0, YEAR, -YEAR), 1):
             clock.set(offset)
-            send_window(connection)  # each is followed by a round of expiry
+            send_window(connection)
             windows = judged(daemon, "train", count)
     assert windows[2]["closed_at"] < windows[0]["closed_at"] < windows[1]["closed_at"] - YEAR / 2
     traces = [stored(daemon, each)["trace"] for each in windows]
-    assert all(traces) and traces == sorted(traces)
+    assert all(traces)
 
     daemon.stop()
     clock.set(10 * YEAR)
     daemon = node.serve(env=clock.env)
-    daemon.wait_for(lambda: daemon.value("stepwatch_stored_trace_bytes"), "a round of expiry")
+    daemon.wait_for(lambda: daemon.value("stepwatch_stored_trace_bytes"), "the first look at the store")
     assert [stored(daemon, each)["trace"] for each in windows] == traces
 
 

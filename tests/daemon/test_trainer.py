@@ -56,10 +56,9 @@ class Job:
             self.trainer.steer(self.now, SETTINGS)
         return self.trainer.snapshot(self.now)
 
-    def window(self, outcome="ok", analysis=None):
-        self.trainer.window_closed(
-            WindowClosed("scheduled", self.steps, outcome, units=3, stop_seconds=0.003), self.now
-        )
+    def window(self, outcome="ok", analysis=None, **figures):
+        closed = WindowClosed("scheduled", self.steps, outcome, units=3, stop_seconds=0.003, **figures)
+        self.trainer.window_closed(closed, self.now)
         summary = WindowSummary(closed_at=0, first_step=self.steps, reason="scheduled", outcome=outcome)
         self.trainer.window_judged(summary, analysis, SETTINGS)
 
@@ -137,10 +136,32 @@ def test_what_triggers_a_window(change, triggered):
 def test_windows_stop_while_a_job_stays_slow_after_one():
     job = Job()
     job.run(20)
-    job.window()
+    job.window(launch_ratio=1.5)
     workload = job.run(40, steps=16, micro_batches=16)
     assert (workload.windows_off, workload.slowdown_after_window) == ("stays_slow", pytest.approx(0.25))
     assert job.run(20).windows_off is None
+
+
+@pytest.mark.parametrize("figures", [{}, {"launch_ratio": 1.02}], ids=["no launches", "launches as before"])
+def test_a_slower_host_or_a_larger_batch_after_a_window_stops_none(figures):
+    job = Job()
+    job.run(20)
+    job.window(**figures)
+    assert job.run(60, steps=10, micro_batches=10).windows_off is None
+
+
+def test_windows_grow_rarer_while_the_job_is_steady_and_come_back_when_it_changes():
+    def steps_between_windows():
+        return [message for message in job.sent if message["type"] == "open_window"][-1]["every"]
+
+    job = Job()
+    job.run(600)
+    for _ in range(8):
+        job.window()
+        job.run(10)
+    assert steps_between_windows() == 32 * 8192
+    job.run(120, steps=40, micro_batches=40)
+    assert steps_between_windows() == 16384
 
 
 def test_windows_stop_after_three_failures_in_a_row():

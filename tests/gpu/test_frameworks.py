@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import STEPWATCH, new_node
+from tests.support.processes import QUICK, STEPWATCH, new_node
 from tests.support.waiting import wait_for
 
 JOBS = Path(__file__).parent / "jobs"
@@ -24,7 +24,11 @@ pytestmark = pytest.mark.timeout(400)
 
 @pytest.fixture(scope="module")
 def run(request):
-    chosen = [item.callspec.params["name"] for item in request.session.items if item.module is request.module]
+    chosen = [
+        item.callspec.params["name"]
+        for item in request.session.items
+        if "run" in item.fixturenames and item.module is request.module
+    ]
     with new_node() as node:
         daemon = node.serve(sample_interval="500ms", window_interval="2s", keep_ended="1h")
         jobs = {
@@ -63,3 +67,23 @@ def test_steps_and_windows_reach_the_metrics(run, name):
     assert daemon.value("stepwatch_window_kernels", workload=name) > 0
     assert daemon.value("stepwatch_allocator_peak_bytes", workload=name) > 0
     assert workload["device_uuid"] in [device["uuid"] for device in daemon.status()["devices"]]
+
+
+def test_at_the_defaults_each_framework_gives_steps_a_good_window_and_a_verdict(node):
+    daemon, names = (
+        node.serve(**dict.fromkeys(QUICK)),
+        ("plain", "hugging_face", "lightning_module", "yolo11"),
+    )
+    for name in names:
+        job = node.train(JOBS / f"{name}.py", name=name)
+
+        def verdict(name=name):
+            good = daemon.value("stepwatch_windows_total", workload=name, outcome="ok")
+            causes = [each.labels for each in daemon.samples("stepwatch_verdict_info", workload=name)]
+            return good and causes and causes[0]["cause"] != "unknown" and causes[0]
+
+        print(f"\n{name}:", job.wait_for(verdict, "a verdict"), daemon.workload(name)["windows"])
+        assert daemon.value("stepwatch_steps_total", workload=name) > 0
+        assert daemon.value("stepwatch_window_kernels", workload=name) > 0
+        (node.folder / f"stop-{name}").touch()
+        job.finish()

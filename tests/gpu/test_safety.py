@@ -1,15 +1,23 @@
 """What only a real CUPTI can show: windows change no result, leave nothing behind, and lose no kernels."""
 
+import ctypes
 import json
+import os
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
 
+from stepwatch.agent import cupti
+from stepwatch.daemon.slowdowns import SLOW_LAUNCHES
 from tests.support.forks import MOMENTS, assert_children_exit
+from tests.support.in_job import Loop, count, in_job
 from tests.support.losses import assert_same_losses
 from tests.support.processes import STEPWATCH
-from tests.support.scripts import passes
 from tests.support.tools import ROOT, require_tool
 
 
@@ -24,6 +32,15 @@ def test_a_launch_bound_loop_gets_its_speed_back():
     print("\n", slowdown)
     assert slowdown["torch.profiler"]["mean"] > 0.05, "the benchmark cannot see an attached CUPTI"
     assert slowdown["stepwatch"]["mean"] < 0.03
+
+
+@in_job(quiet=False)
+def test_launches_read_as_slower_only_if_cupti_stays_attached(loop):
+    detached = sorted(loop.window()[0]["launch_ratio"] for _ in range(21))
+    cupti.detach = lambda: True
+    attached = sorted(loop.window()[0]["launch_ratio"] for _ in range(21))
+    print(*(f"{ratio:.2f}" for ratio in (*detached, 0, *attached)))
+    assert detached[10] < SLOW_LAUNCHES < attached[10]
 
 
 def test_windows_back_to_back_have_kernels_and_leave_the_counters_valid(node):
@@ -42,133 +59,161 @@ def test_windows_back_to_back_have_kernels_and_leave_the_counters_valid(node):
     job.finish()
 
 
-@pytest.mark.parametrize("teardown", [{}, {"TEARDOWN_CUPTI": "1"}], ids=["default", "teardown"])
-def test_the_users_next_profile_is_whole_and_the_exit_does_not_hang(node, teardown):
-    passes(
-        node,
-        """
-        from torch.profiler import ProfilerActivity, profile
-        ask()
-        assert count(result()[2], "kernel") > 0
-        if "TEARDOWN_CUPTI" not in os.environ:  # with it, their own profile could hang the exit
-            for _ in range(2):
-                with profile(activities=[ProfilerActivity.CUDA]) as theirs:
-                    for _ in range(500):
-                        batch + batch
-                assert sum("elementwise" in event.name for event in theirs.events()) == 500
-                windows.results.clear()
-                open_window(units=100)
-        else:
-            open_window(units=100)
-        """,
-        **teardown,
-    )
+def profile_after_windows():
+    loop = Loop()
+    for _ in range(3):
+        assert count(loop.window()[2], "kernel") > 0
+    for _ in range(2):
+        with profile(activities=[ProfilerActivity.CUDA]) as theirs:
+            for _ in range(500):
+                loop.batch + loop.batch
+        assert sum("elementwise" in event.name for event in theirs.events()) == 500
+        assert count(loop.window()[2], "kernel") > 0
+        loop.open_window()
+    for copy in cupti._loaded_copies():
+        copy.cuptiGetVersion(ctypes.byref(version := ctypes.c_uint32()))
+        print(copy._name, version.value, "automatic windows:", cupti.survives_detaching())
+
+
+@pytest.mark.parametrize("library", ["", *os.environ.get("OTHER_CUPTIS", "").split()])
+def test_the_users_next_profile_is_whole_and_the_exit_does_not_hang(node, library):
+    """OTHER_CUPTIS names further copies of libcupti.so, to try in place of torch's own."""
+    print(node.run(profile_after_windows, fresh=bool(library), env={"LD_PRELOAD": library}).finish())
+
+
+@in_job(fresh=True, TEARDOWN_CUPTI="1")
+def test_kinetos_own_teardown_does_not_hang_the_exit(loop):
+    assert count(loop.window()[2], "kernel") > 0
+    loop.open_window()
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
-def test_a_forked_child_exits_with_its_own_status(node, moment):
-    assert_children_exit(node, moment)
+@in_job
+def test_a_forked_child_exits_with_its_own_status(loop, moment):
+    assert_children_exit(loop, moment)
 
 
-def test_graphs_are_captured_and_replayed_as_without_windows(node):
-    passes(
-        node,
-        """
-        def weights_after_replays(with_windows):
-            torch.manual_seed(0)
-            net = torch.nn.Linear(64, 64).cuda()
-            adam = torch.optim.Adam(net.parameters(), capturable=True)
-            def step():
-                net(batch).square().sum().backward()
-                adam.step()
-            with torch.cuda.stream(torch.cuda.Stream()):
-                for _ in range(3):
-                    adam.zero_grad()
-                    step()
-            torch.cuda.synchronize()
-            if with_windows:
-                open_window(units=100)
-            adam.zero_grad()
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                step()
-            assert windows.open is None
-            windows.results.clear()
-            graph.replay(), graph.replay()
-            before = api._recorder.timers.steps
-            for _ in range(3):
-                if with_windows:
-                    ask()
-                for _ in range(20):
-                    graph.replay()
-                assert not with_windows or count(result()[2], "kernel") > 0
-            assert api._recorder.timers.steps == before + 60
-            return net.weight
-        assert torch.equal(weights_after_replays(False), weights_after_replays(True))
-        """,
-    )
+@in_job
+def test_graphs_are_captured_and_replayed_as_without_windows(loop):
+    def weights_after_replays(with_windows):
+        torch.manual_seed(0)
+        net = torch.nn.Linear(64, 64).cuda()
+        adam = torch.optim.Adam(net.parameters(), capturable=True)
 
-
-@pytest.mark.timeout(300)
-def test_five_hundred_windows_beside_a_pinned_loader_and_nccl(node):
-    passes(
-        node,
-        """
-        import psutil, torch.distributed as dist
-        from stepwatch.agent.gpu_room import KEPT_BY_A_WINDOW
-        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
-        rows = torch.ones(1, 512, 64).expand(10**6, -1, -1)
-        torch.multiprocessing.set_start_method("fork", force=True)
-        loader = iter(torch.utils.data.DataLoader(rows, None, num_workers=1, pin_memory=True))
-        parallel, side = torch.nn.parallel.DistributedDataParallel(model), torch.cuda.Stream()
         def step():
-            with torch.cuda.stream(side):
-                fetched = next(loader).cuda(non_blocking=True)
-            torch.cuda.current_stream().wait_stream(side)
-            parallel(fetched).mean().backward()
-            optimizer.step()
-        gc.disable()
-        step()
-        kernels, megabytes, free = [], [], torch.cuda.mem_get_info()[0]
-        for number in range(500):
-            with torch.profiler.record_function("epoch"):
-                open_window(step, operators=number % 4 == 0)
-            kernels.append(count(result(step)[2], "kernel"))
-            if number % 20 == 0:
-                megabytes.append(round(psutil.Process().memory_info().rss / 1e6))
-        grown = megabytes[-1] - megabytes[1]
-        kept = free - torch.cuda.mem_get_info()[0]
-        figures = f"kernels {set(kernels)}; {kept} bytes kept on the GPU; MB every 20 windows: {megabytes}"
-        open("figures", "w").write(figures)
-        assert 0 < min(kernels) == max(kernels), kernels
-        # Neither is flat: CUPTI keeps some each time that it is attached.
-        assert grown < 0.2 * 460, megabytes
-        assert kept < 1.1 * 500 * KEPT_BY_A_WINDOW, kept
-        dist.destroy_process_group()
-        """,
-    )
-    print("\n", (node.folder / "figures").read_text())
+            net(loop.batch).square().sum().backward()
+            adam.step()
+
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(3):
+                adam.zero_grad()
+                step()
+        torch.cuda.synchronize()
+        if with_windows:
+            loop.open_window()
+        adam.zero_grad()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            step()
+        assert loop.windows.open is None
+        loop.windows.results.clear()
+        graph.replay(), graph.replay()
+        before = loop.report()["steps"]
+        for _ in range(3):
+            if with_windows:
+                loop.ask()
+            for _ in range(20):
+                graph.replay()
+            assert not with_windows or count(loop.result()[2], "kernel") > 0
+        assert loop.report()["steps"] == before + 60
+        return net.weight
+
+    assert torch.equal(weights_after_replays(False), weights_after_replays(True))
 
 
-def test_windows_leave_a_nearly_full_gpu_its_last_memory(node):
-    passes(
-        node,
-        """
-        free = lambda: torch.cuda.mem_get_info()[0]
-        ballast = torch.empty(free() - (200 << 20), dtype=torch.uint8, device="cuda")
-        before, good = free(), 0
-        while ask() or (closed := result())[0]["outcome"] == "ok":
-            assert count(closed[2], "kernel") > 0
-            good += 1
-        assert closed[0]["detail"] == "device_memory" and good > 20, (closed, good)
-        assert before - free() <= 0.1 * before + (2 << 20), (before, free())  # the driver takes 2 MiB at once
-        del ballast
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-        ask()
-        assert count(result()[2], "kernel") > 0
-        """,
-    )
+def replay_on_a_thread(launch):
+    """Gives the function that stops the thread, and checks that every launch ran."""
+    counter, graph, launches, done = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph(), [], []
+    with torch.cuda.graph(graph):
+        for _ in range(30):
+            counter.add_(1)
+
+    def replay():
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            while not done:
+                launches.append(launch(graph))
+                stream.synchronize()
+
+    def stop():
+        done.append(True)
+        thread.join()
+        assert counter.item() == 30 * len(launches) > 0
+
+    (thread := threading.Thread(target=replay)).start()
+    return stop
+
+
+@in_job
+def test_a_window_closes_on_time_after_the_loop_whatever_comes_next(loop):
+    stop = replay_on_a_thread(torch.cuda.CUDAGraph.replay)
+    for wait in (lambda: time.sleep(0.3), lambda: loop.batch + 1, lambda: threading.Event().wait(0.3)) * 5:
+        loop.open_window(seconds=0.05, operators=True)
+        assert count(loop.result(wait)[2], "kernel") > 0
+    stop()
+    assert loop.windows.obstacle() is None
+
+
+@in_job
+def test_a_job_whose_thread_launches_graphs_past_the_hook_survives(loop):
+    stop = replay_on_a_thread(torch.cuda.CUDAGraph.__base__.replay)
+    assert [loop.outcome(units=50), loop.outcome()] == ["ok", "detach_failed"]
+    loop.steps(100)
+    stop()
+
+
+@in_job(quiet=False)
+def test_recording_pauses_while_the_main_thread_waits_in_native_code(loop):
+    reading, writing = os.pipe()
+
+    def launch():
+        for _ in range(200_000):
+            loop.batch + 1
+        os.write(writing, b"!")
+
+    loop.open_window(seconds=0.05, max_event_bytes=2 << 20)
+    threading.Thread(target=launch).start()
+    ctypes.CDLL(None).read(reading, ctypes.create_string_buffer(1), 1)
+    assert 0 < (kernels := count(loop.result()[2], "kernel")) < 100_000, kernels
+    assert count(loop.window()[2], "kernel") > 0
+
+
+@in_job
+def test_windows_leave_a_nearly_full_gpu_its_last_memory(loop):
+    def free():
+        return torch.cuda.mem_get_info()[0]
+
+    ballast = torch.empty(free() - (200 << 20), dtype=torch.uint8, device="cuda")
+    before, good = free(), 0
+    while (closed := loop.window())[0]["outcome"] == "ok":
+        assert count(closed[2], "kernel") > 0
+        good += 1
+    assert closed[0]["detail"] == "device_memory" and good > 20, (closed, good)
+    assert before - free() <= 0.1 * before + (2 << 20), (before, free())  # the driver takes 2 MiB at once
+    del ballast
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    assert count(loop.window()[2], "kernel") > 0
+
+
+@in_job(quiet=False)
+def test_endless_windows_never_hold_more_than_128_mib_of_the_gpu(loop):
+    before = least = torch.cuda.mem_get_info()[0]
+    while loop.open_window(units=3) or loop.windows.open:
+        loop.steps()
+        least = min(least, torch.cuda.mem_get_info()[0])
+        loop.result()
+    print(f"{(before - least) / 2**20:.0f} MiB at most")
+    assert loop.result()[0]["detail"] == "device_memory" and before - least <= 128 << 20
 
 
 def test_under_nsight_no_window_opens_and_its_report_has_kernels(node):
@@ -182,3 +227,18 @@ def test_under_nsight_no_window_opens_and_its_report_has_kernels(node):
     (node.folder / "stop-train").touch()
     assert job.finish().count("Section: Launch Statistics") == 2
     assert daemon.workload()["windows"] == []
+
+
+def train_beside_a_graph():
+    loop, stop = Loop(), replay_on_a_thread(torch.cuda.CUDAGraph.replay)
+    while not os.path.exists("stop"):
+        loop.steps()
+    stop()
+
+
+def test_a_job_whose_second_thread_replays_a_graph_outlives_the_daemons_windows(node):
+    daemon = node.serve()
+    job = node.run(train_beside_a_graph)
+    job.wait_for(lambda: len(daemon.workload().get("windows", ())) >= 3, "three windows")
+    (node.folder / "stop").touch()
+    job.finish()

@@ -10,6 +10,7 @@ import signal
 import struct
 import subprocess
 import termios
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.support.processes import STEPWATCH
@@ -17,7 +18,8 @@ from tests.support.waiting import wait_for
 
 
 def link_of(daemon):
-    return daemon.wait_for_output(r"pages at (\S+)")[1]
+    url, token_file = daemon.wait_for_output(r"pages at (\S+) with the token in (.*)\n").groups()
+    return f"{url}?token={Path(token_file).read_text().strip()}"
 
 
 def bearer(daemon):

@@ -51,9 +51,8 @@ def test_a_picture_counts_towards_the_quota_and_goes_with_its_trace(tmp_path):
         trace.write_bytes(bytes(100))
         picture_path(trace).write_bytes(packed)
         kept = store.add(stored(trace=str(trace)))
-        ages = {"trace_seconds": 3600, "history_seconds": 3600}
 
-        assert store.enforce_quota(max_bytes=1000, **ages) == 100 + len(packed)
+        assert store.enforce_quota(1000) == 100 + len(packed)
         assert store.picture(kept) == b"{}"
-        assert store.enforce_quota(max_bytes=100, **ages) == 0
+        assert store.enforce_quota(100) == 0
         assert not [path for path in (tmp_path / "state/traces").rglob("*") if path.is_file()]

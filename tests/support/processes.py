@@ -1,9 +1,12 @@
 """The real daemon, real training processes and the real command, each kept to one test's own files."""
 
+import atexit
 import contextlib
+import functools
 import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -17,9 +20,12 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from stepwatch.agent import wire
+from stepwatch.cli.run import with_agent
+from tests.support.tools import ROOT
 from tests.support.waiting import wait_for
 
 STEPWATCH = [sys.executable, "-m", "stepwatch"]
+FORK_SERVER = [sys.executable, "-m", "tests.support.fork_server"]
 # Verdicts and windows within seconds.
 QUICK = {"sample_interval": "100ms", "window_interval": "1s", "overhead_budget": 1, "verdict_span": "2s"}
 # A script's first line. Collections over torch's modules take a third of a short job's time.
@@ -83,12 +89,67 @@ class Process:
     def kill(self):
         if self.popen.poll() is None:
             # torchrun's workers leave the group.
-            descendants = psutil.Process(self.pid).children(recursive=True)
-            os.killpg(self.pid, signal.SIGKILL)
+            descendants = []
+            with contextlib.suppress(psutil.NoSuchProcess):
+                descendants = [job := psutil.Process(self.pid), *job.children(recursive=True)]
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
             for process in descendants:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
         self.popen.wait()
+
+
+class Forked(Process):
+    """A job from the fork server."""
+
+    def __init__(self, server, request, log):
+        self._log = log
+        log.touch()
+        self.popen = _ForkedChild(server, {**request, "log": str(log)})
+        self.pid = self.popen.pid
+
+
+class _ForkedChild:
+    """As much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, server, request):
+        self.returncode = self.peak_bytes = None
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(server)
+            self._channel = connection.makefile("rwb", buffering=0)
+        self._channel.write(json.dumps(request).encode() + b"\n")
+        self.pid = int(self._channel.readline())
+
+    def poll(self):
+        return self.wait(0)
+
+    def wait(self, timeout=None):
+        if self.returncode is None and select.select([self._channel], [], [], timeout)[0]:
+            with self._channel:
+                self.returncode, self.peak_bytes = map(int, self._channel.readline().split())
+        return self.returncode
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+def _job_environment(environment, agent):
+    environment = {
+        **environment,
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
+    }
+    return with_agent(environment, None) if agent else environment
+
+
+@functools.cache
+def _fork_server(agent):
+    folder = tempfile.TemporaryDirectory(prefix="sw-", dir="/tmp")
+    environment = _job_environment(clean_environment(STEPWATCH_SOCKET=os.devnull), agent)
+    server = Process([*FORK_SERVER, path := f"{folder.name}/forks"], environment, Path(folder.name, "log"))
+    atexit.register(lambda: (server.kill(), folder.cleanup()))
+    server.wait_for_output("listening")
+    return path
 
 
 class Daemon(Process):
@@ -193,6 +254,20 @@ class Node:
         script = source if isinstance(source, Path) else self.script(source, f"{name}.py")
         return self.start([*STEPWATCH, "run", "--name", name, "--", sys.executable, script, *arguments], env)
 
+    def run(self, function, *arguments, name="train", agent=True, fresh=False, env=None):
+        """Call a module's function as a job, with torch imported. `fresh` starts a new Python for it."""
+        request = {"module": function.__module__, "function": function.__name__, "arguments": arguments}
+        environment = self.environment(STEPWATCH_NAME=name, **(env or {}))
+        if fresh:
+            command = [*FORK_SERVER, json.dumps(request)]
+            job = Process(command, _job_environment(environment, agent), self._log(), self.folder)
+        else:
+            environment.pop("PYTHONPATH", None)
+            request |= {"folder": str(self.folder), "environment": environment}
+            job = Forked(_fork_server(agent), request, self._log())
+        self._started.append(job)
+        return job
+
     def command(self, *arguments, env=None):
         command = [*STEPWATCH, *map(str, arguments)]
         environment = self.environment(**(env or {}))
@@ -200,8 +275,8 @@ class Node:
             command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=170
         )
 
-    def json(self, *arguments):
-        result = self.command(*arguments, "--json")
+    def json(self, *arguments, env=None):
+        result = self.command(*arguments, "--json", env=env)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 

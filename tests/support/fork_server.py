@@ -1,0 +1,61 @@
+"""Imports torch once, and forks a real process for each job, which saves seconds in every test.
+
+Run with a socket's path it serves requests. Run with a request it is that one job, with nothing forked.
+"""
+
+import atexit
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+
+
+def serve(path):
+    """Returns a request, in the job's own process."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(path)
+        listener.listen()
+        print("listening", flush=True)
+        while True:
+            with listener.accept()[0] as connection, connection.makefile("rw", buffering=1) as channel:
+                request = json.loads(channel.readline())
+                if os.fork() == 0:
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    if (job := os.fork()) == 0:
+                        return request
+                    print(job, file=channel, flush=True)
+                    _, status, usage = os.wait4(job, 0)
+                    print(os.waitstatus_to_exitcode(status), usage.ru_maxrss * 1024, file=channel, flush=True)
+                    os._exit(0)
+
+
+def become(request):
+    os.setsid()
+    os.chdir(request["folder"])
+    os.environ.update(request["environment"])
+    sys.modules["tempfile"].tempdir = None
+    log = os.open(request["log"], os.O_WRONLY | os.O_APPEND)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    os.close(log)
+
+
+if __name__ == "__main__":
+    # Collections over torch's modules would take a third of a short job's time.
+    gc.disable()
+    importlib.import_module("torch._dynamo")
+    importlib.import_module("pytest")
+    gc.freeze()
+    gc.enable()
+    if "triton" in sys.modules:  # it reports objects that are still frozen at the exit as leaks
+        atexit.register(gc.unfreeze)
+    if sys.argv[1].startswith("{"):
+        request = json.loads(sys.argv[1])
+    else:
+        become(request := serve(sys.argv[1]))
+    function = getattr(importlib.import_module(request["module"]), request["function"])
+    getattr(function, "in_job", function)(*request["arguments"])

@@ -1,0 +1,103 @@
+"""Tests whose body runs inside a real training process, and acts at an exact point of a window."""
+
+import inspect
+import json
+import time
+
+import torch
+
+from stepwatch.agent import api
+from stepwatch.agent.link import Link
+from stepwatch.agent.wire import Request
+
+_NOT_OURS = ("Warning", "_warn_once", "NCCL version")
+
+
+def in_job(body=None, *, prepare=None, fresh=False, quiet=True, **environment):
+    """The body gets a `Loop`, and the test's parameters. The agent must print nothing beside it.
+
+    `prepare(node)` runs in the test's own process first. `fresh` is for what must be set before torch loads.
+    """
+
+    def decorate(body):
+        names = list(inspect.signature(body).parameters)[1:]
+
+        def test(node, **parameters):
+            if prepare is not None:
+                prepare(node)
+            values = [parameters[name] for name in names]
+            output = node.run(test, *values, env=environment, fresh=fresh).finish()
+            print(output)
+            lines = [line for line in output.splitlines() if not any(text in line for text in _NOT_OURS)]
+            assert lines[-1:] == ["finished"] and (len(lines) == 1 or not quiet)
+
+        def run(*values):
+            body(Loop(), *values)
+            print("finished")
+
+        test.__name__, test.__module__, test.in_job = body.__name__, body.__module__, run
+        parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in ("node", *names)]
+        test.__signature__ = inspect.Signature(parameters)
+        return test
+
+    return decorate if body is None else decorate(body)
+
+
+class Loop:
+    """A small model that has taken a few steps. The agent is real, and the test plays its daemon."""
+
+    def __init__(self):
+        Link._forget = lambda self: None  # with no daemon the agent would drop the test's requests
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.model = torch.nn.Linear(64, 64).to(self.device)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3)
+        self.batch = torch.ones(8, 64, device=self.device)
+        self.agent = api._recorder
+        self.windows = self.agent.windows
+        self.steps(5)
+
+    def backward(self):
+        self.model(self.batch).sum().backward()
+
+    def steps(self, count=1):
+        for _ in range(count):
+            self.backward()
+            self.optimizer.step()
+
+    def report(self):
+        return self.agent._report()
+
+    def ask(self, **options):
+        self.windows.request = Request(**{"gap_seconds": 0, **options})
+
+    def open_window(self, step=None, **options):
+        """Without options it stays open until something closes it."""
+        self.windows.results.clear()
+        self.ask(**options or {"units": 100, "seconds": 60})
+        while self.windows.open is None and not self.windows.results:
+            (step or self.steps)()
+
+    def result(self, step=None):
+        """Step until a window has closed. Gives its message, its record and its trace."""
+        deadline = time.monotonic() + 60
+        while not self.windows.results:
+            assert time.monotonic() < deadline
+            (step or self.steps)()
+        message, record, trace = self.windows.results.popleft()
+        if trace is None:
+            return message, None, None
+        with trace:
+            return message, record(), json.load(trace)
+
+    def window(self, step=None, **options):
+        self.windows.results.clear()
+        self.ask(**options)
+        return self.result(step)
+
+    def outcome(self, **options):
+        message = self.window(**options)[0]
+        return message["detail"] if message["outcome"] == "skipped" else message["outcome"]
+
+
+def count(trace, category):
+    return sum(event.get("cat") == category for event in trace["traceEvents"])
