@@ -37,8 +37,8 @@ analysis.get_comm_comp_overlap(visualize=False)
 DECODE_ONLY = """
 import sys
 from pathlib import Path
-from stepwatch.analysis.files import DEFAULT_MAX_BYTES, read_text
-from stepwatch.analysis.kineto_schema import decode
+from stepwatch.analysis.readers.source import DEFAULT_MAX_BYTES, read_text
+from stepwatch.analysis.readers.kineto.schema import decode
 decode(read_text(Path(sys.argv[1]), DEFAULT_MAX_BYTES, lambda done: None))
 """
 

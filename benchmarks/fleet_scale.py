@@ -23,16 +23,16 @@ from typing import Any
 import psutil
 from msgspec.structs import replace
 
-from stepwatch.analysis.peaks import Peaks, Rate
-from stepwatch.dashboards.files import generate
+from stepwatch.dashboards.generate import generate
 from stepwatch.dashboards.settings import Settings
-from stepwatch.exporters.exposition import render
-from stepwatch.model import Snapshot
+from stepwatch.records.peaks import Peaks, Rate
+from stepwatch.records.snapshot import Snapshot
 from tests.dashboards.alertmanager import serving
 from tests.dashboards.backfill import BackfilledPrometheus
 from tests.dashboards.queries import panel_queries, run
 from tests.dashboards.snapshots import gpu, holder, rank, snapshot, verdict
 from tests.support.processes import Node, new_node
+from tests.support.prometheus import render
 from tests.support.waiting import wait_for
 
 RULES_TARGET_SECONDS = 5.0

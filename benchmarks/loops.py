@@ -5,8 +5,9 @@ import time
 import torch
 from torch import nn
 
-from stepwatch.agent import api, wire
-from stepwatch.agent.link import Link
+from stepwatch import protocol
+from stepwatch.agent import api
+from stepwatch.agent.reporter import Reporter
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -53,12 +54,12 @@ def finished_at():
 
 def take_window(step, **options):
     """With no daemon: step until a window has opened, closed and been made ready to send."""
-    Link._forget = lambda self: None
-    windows = api._recorder.windows
-    windows.request = wire.Request(gap_seconds=0, **options)
+    Reporter._forget = lambda self: None
+    windows = api.current_agent().windows
+    windows.ask(protocol.Request(gap_seconds=0, **options))
     while not windows.results:
         step()
     message, record, trace = windows.results.popleft()
     assert message["outcome"] == "ok", message
-    wire.encode(record())
+    protocol.encode(record())
     trace.close()

@@ -12,7 +12,7 @@ import time
 
 import psutil
 
-from stepwatch.agent import wire
+from stepwatch import protocol
 from tests.support.agents import connect, hello, report
 from tests.support.nvml_double import NvmlDouble, h100
 from tests.support.processes import new_node
@@ -45,13 +45,13 @@ def main():
         measure(daemon, "no ranks")
         ranks = [connect(daemon, hello("train", rank=rank, world_size=RANKS)) for rank in range(RANKS)]
         for rank in ranks:
-            wire.send(rank, window | {"record_bytes": len(record), "trace_bytes": len(trace)})
+            protocol.send(rank, window | {"record_bytes": len(record), "trace_bytes": len(trace)})
             rank.sendall(record + trace)
         steps = 0
         while len(daemon.samples("stepwatch_window_kernels")) < RANKS or steps < 100:
             steps += 20
             for number, rank in enumerate(ranks):
-                wire.send(rank, report(steps, double.uuid(number % DEVICES)))
+                protocol.send(rank, report(steps, double.uuid(number % DEVICES)))
             time.sleep(2)
         measure(daemon, f"{RANKS} ranks")
 

@@ -18,13 +18,11 @@ from typing import NamedTuple
 
 import psutil
 
-from stepwatch.daemon.service import TIDYING_SAMPLES_APART
 from tests.support.nvml_double import GIB, NvmlDouble, h100
 from tests.support.processes import new_node
 from tests.support.tools import ROOT
 
 WARM_UP_JOBS, JOBS_A_SCRAPE = 10, 5
-TIDYING_SECONDS = 0.1 * TIDYING_SAMPLES_APART + 0.5
 
 
 class Footprint(NamedTuple):
@@ -74,13 +72,12 @@ class Site:
                     series=sum(not line.startswith("#") for line in self.daemon.scrape().splitlines()),
                 )
 
-    def at_rest(self, seconds=TIDYING_SECONDS):
+    def at_rest(self):
         """The least of several looks, since a sweep holds a file open for a moment."""
         self.double.set(0, processes=[])
         busy = ("workload=", "owner=")
         self.daemon.wait_for(lambda: not any(map(self.daemon.scrape().count, busy)), "the last job to expire")
         self.daemon.wait_for(lambda: self.footprint().processes == 2, "the last analysis")
-        time.sleep(seconds)
         return Footprint(*map(min, zip(*(self.footprint() for _ in range(10)), strict=True)))
 
 
@@ -120,7 +117,7 @@ def main():
     with new_node() as first, new_node() as second, job_runner() as run:
         tried, control = Site(first, options.keep_ended), Site(second, options.keep_ended)
         show("", Footprint._fields)
-        show("just started", tried.at_rest(0))
+        show("just started", tried.at_rest())
         for site in (tried, control):
             for number in range(WARM_UP_JOBS):
                 run(site, -number)

@@ -1,14 +1,16 @@
-"""What the agent adds to each step when no window is open: `python -m benchmarks.step_cost`.
+"""What the agent adds to each step when no window is open: `python -m benchmarks.step_cost [CHECKOUT]`.
 
 A tiny loop with a loader runs in processes that take turns on one core: with the agent, without it,
 and without it again as the control. A round's figure is the median difference of a turn's mean step.
 Each round has new processes, since where a process's memory lies moves its speed by microseconds.
+The reporting thread's adding up is inside the figure. CHECKOUT is another release to compare with.
 """
 
 import multiprocessing
 import os
 import random
 import statistics
+import sys
 import time
 
 import torch
@@ -16,11 +18,12 @@ import torch._dynamo
 
 ROUNDS, TURNS, STEPS = 16, 60, 40
 T_95 = 2.13
-KINDS = ("reference", "control", "stepwatch")
+KINDS = ("reference", "control", "stepwatch", *sys.argv[1:])
 
 
 def worker(kind, pipe):
-    if kind == "stepwatch":
+    if kind not in KINDS[:2]:
+        sys.path.insert(0, kind)
         import stepwatch
 
         os.environ["STEPWATCH_SOCKET"] = os.devnull
@@ -29,14 +32,17 @@ def worker(kind, pipe):
     weight = torch.ones(1, requires_grad=True)
     optimizer = torch.optim.SGD([weight])
     batches = iter(torch.utils.data.DataLoader([torch.ones(1)] * (TURNS * STEPS), batch_size=None))
+    agent = stepwatch.agent.api.current_agent() if kind == "stepwatch" else None
     while pipe.recv():
         started = time.perf_counter()
         for _ in range(STEPS):
             weight.backward(next(batches))
             optimizer.step()
+        if agent:
+            agent.timers.fold()
         pipe.send((time.perf_counter() - started) / STEPS * 1e6)
-    if kind == "stepwatch":
-        pipe.send(stepwatch.agent.api._recorder.hook_seconds / (TURNS * STEPS) * 1e6)
+    if agent:
+        pipe.send(agent.hook_seconds() / (TURNS * STEPS) * 1e6)
 
 
 def one_round():

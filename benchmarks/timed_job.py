@@ -62,9 +62,9 @@ def train(micro_batches):
 
 def mark():
     reporting = own = 0.0
-    if link := api._recorder and api._recorder._link:
-        reporting = time.clock_gettime(time.pthread_getcpuclockid(link._thread.ident))
-        own = api._recorder.hook_seconds + reporting - link._sending_seconds
+    if reporter := api._agent and api._agent.reporter:
+        reporting = time.clock_gettime(time.pthread_getcpuclockid(reporter._thread.ident))
+        own = api._agent.hook_seconds() + reporting - reporter._sending_seconds
     return {"unit": len(ends), "hooks": hook_ns[0] / 1e9, "reporting": reporting, "own": own}
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from stepwatch.agent import wire
-from stepwatch.analysis.evidence import JobFacts, Site, Timers
-from stepwatch.model import Allocator
+from stepwatch import protocol
+from stepwatch.records.job import JobFacts, Site, Timers
+from stepwatch.records.snapshot import Allocator
 from stepwatch.text import printable
 
 _LARGEST = 2**62
@@ -17,7 +17,7 @@ Word = Annotated[str, Meta(pattern=r"^[a-z_]{1,32}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{1,16}\Z")]
 # The daemon keeps hundreds of reports' sites for each process.
 LONGEST_FILE, LONGEST_FUNCTION = 512, 100
-_BUCKETS = len(wire.STEP_BUCKETS) + 1
+_BUCKETS = len(protocol.STEP_BUCKETS) + 1
 
 
 class Hello(Struct, frozen=True, tag="hello"):
@@ -45,7 +45,7 @@ class Report(Struct, frozen=True, tag="report"):
     step_bucket_seconds: Seconds = 0.0
     between_steps_seconds: Seconds = 0.0
     timer_seconds: dict[str, Seconds] = {}
-    sections: Annotated[dict[str, tuple[Seconds, Count]], Meta(max_length=2 * wire.MAX_SECTIONS)] = {}
+    sections: Annotated[dict[str, tuple[Seconds, Count]], Meta(max_length=2 * protocol.MAX_SECTIONS)] = {}
     facts: JobFacts = JobFacts()
     device_uuid: str | None = None
     allocator: Allocator | None = None
@@ -62,7 +62,7 @@ class Report(Struct, frozen=True, tag="report"):
 
     def __post_init__(self) -> None:
         """The records that other parts own carry no bounds, so they are checked here."""
-        timers = [getattr(self.timed, kind) for kind in wire.TIMERS]
+        timers = [getattr(self.timed, kind) for kind in protocol.TIMERS]
         sites = [*self.stack, *(timer.site for timer in timers if timer.site)]
         for site in sites:
             if len(site.file) > LONGEST_FILE or len(site.function) > LONGEST_FUNCTION:
@@ -81,7 +81,7 @@ class WindowOpening(Struct, frozen=True, tag="window_opening"):
 class WindowClosed(Struct, frozen=True, tag="window"):
     """Followed by `record_bytes` of JSON and `trace_bytes` of trace."""
 
-    reason: Literal["first", "scheduled", "triggered", "demand"]
+    reason: protocol.Reason
     first_step: Count
     outcome: Literal["ok", "skipped", "aborted", "too_large", "failed", "handed_over"]
     detail: str = ""
@@ -93,7 +93,7 @@ class WindowClosed(Struct, frozen=True, tag="window"):
     slowdown_seconds: Seconds = 0.0
     room_used_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.0  # of the GPU memory that windows may keep
     launch_ratio: Seconds | None = None  # what a kernel's launch costs now, against before any window
-    record_bytes: Annotated[int, Meta(ge=0, le=wire.MAX_RECORD_BYTES)] = 0
+    record_bytes: Annotated[int, Meta(ge=0, le=protocol.MAX_RECORD_BYTES)] = 0
     trace_bytes: Count = 0
 
     @property

@@ -8,35 +8,36 @@ import os
 import signal
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import Future
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
 from stepwatch import __version__
-from stepwatch.daemon import notify
-from stepwatch.daemon.clients import Clients
-from stepwatch.daemon.holds import Holds
-from stepwatch.daemon.intake import Intake
-from stepwatch.daemon.listener import bind_socket
-from stepwatch.daemon.own_memory import OwnMemory
-from stepwatch.daemon.owners import agent_coverage, in_host_pid_namespace
-from stepwatch.daemon.peaks import StoredPeaks
+from stepwatch.config.files import SettingsError
+from stepwatch.daemon import systemd
+from stepwatch.daemon.ingest.pipeline import Intake
+from stepwatch.daemon.owners.attribution import agent_coverage, in_host_pid_namespace
 from stepwatch.daemon.sampling import Sampling
 from stepwatch.daemon.schedule import Schedule
 from stepwatch.daemon.settings import FIELDS, Settings
-from stepwatch.daemon.store import Store
-from stepwatch.daemon.toml_file import SettingsError
-from stepwatch.daemon.web import WebServer
-from stepwatch.daemon.worker_threads import start_workers
-from stepwatch.daemon.workloads import Workloads
-from stepwatch.model import Health, Snapshot
+from stepwatch.daemon.socket.listener import bind_socket
+from stepwatch.daemon.socket.server import Clients
+from stepwatch.daemon.store.peaks import StoredPeaks
+from stepwatch.daemon.store.suspensions import Suspensions
+from stepwatch.daemon.store.windows import Store
+from stepwatch.daemon.web.server import WebServer
+from stepwatch.daemon.workloads.registry import Workloads
+from stepwatch.records.devices import Sweep
+from stepwatch.records.snapshot import Health, Snapshot
 
 log = logging.getLogger("stepwatch")
 
 HOST_SAMPLES_APART = 5
-TIDYING_SAMPLES_APART = 60
-GRANTS_SECONDS = 5.0
+ASSIGNMENTS_SECONDS = 5.0
+# Sampling may be this late. A driver that hangs costs a sweep 5 s, and is no reason to restart the daemon.
+GRACE_SECONDS = 15.0
+WORKER_THREADS = 6
 RETENTION_SECONDS = 600.0
 
 
@@ -46,19 +47,18 @@ class Daemon:
         self.settings = load_settings()
         self._started_at = time.time()
         self._errors = Counter({"analyser": 0, "store": 0, "scheduler": 0})
-        self._holds = Holds(self.settings.state_dir)
-        self._workloads = Workloads(pids_match_drivers=in_host_pid_namespace(), holds=self._holds)
+        self._suspensions = Suspensions()
+        self._workloads = Workloads(pids_match_drivers=in_host_pid_namespace(), suspensions=self._suspensions)
         self._stored_peaks = StoredPeaks(self.settings.state_dir)
         self._peaks = self._stored_peaks.by_uuid()
-        self._systemd = notify.Notifier()
-        self._memory = OwnMemory()
+        self._systemd = systemd.Notifier()
+        self._sweep = Sweep()
         self._device_turn = asyncio.Lock()
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT. Raises SettingsError or StoreError if it cannot start."""
         stopped, loop = asyncio.Event(), asyncio.get_running_loop()
-        self._workers = start_workers()
-        loop.set_default_executor(self._workers)
+        loop.set_default_executor(ThreadPoolExecutor(WORKER_THREADS))
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, stopped.set)
         loop.add_signal_handler(signal.SIGHUP, self._reload)
@@ -66,8 +66,9 @@ class Daemon:
         async with contextlib.AsyncExitStack() as cleanup:
             listener = cleanup.enter_context(bind_socket(self.settings.socket))
             cleanup.callback(self.settings.socket.unlink, missing_ok=True)
-            store = cleanup.enter_context(contextlib.closing(Store(self.settings.state_dir)))
-            cleanup.callback(self._holds.save)
+            store = self._store = cleanup.enter_context(contextlib.closing(Store(self.settings.state_dir)))
+            self._suspensions.load(store.database, self.settings.state_dir)
+            cleanup.callback(self._save_suspensions)
             web = cleanup.enter_context(WebServer(self.settings, lambda: self.snapshot, store))
             self._intake = Intake(store, lambda: self.settings, self._errors)
             cleanup.push_async_callback(self._intake.close)
@@ -86,7 +87,7 @@ class Daemon:
             self._schedule = cleanup.enter_context(contextlib.closing(Schedule(self._errors)))
 
             # Ready means that the first scrape already shows the devices.
-            first = asyncio.gather(asyncio.wrap_future(self._sample_host()), self._sample_first())
+            first = asyncio.ensure_future(self._sample_first())
             await asyncio.wait((first, asyncio.ensure_future(stopped.wait())), return_when="FIRST_COMPLETED")
             if stopped.is_set():
                 first.cancel()
@@ -95,13 +96,13 @@ class Daemon:
             self._publish()
             self._plan_jobs()
             self._intake.resume()
-            server = await loop.create_unix_server(self._clients.protocol, sock=listener, backlog=1024)
+            server = await loop.create_unix_server(self._clients.make_protocol, sock=listener, backlog=1024)
             cleanup.callback(server.close)
             web.start()
             cleanup.callback(web.shutdown)
-            log.info("ready: metrics at %s/metrics, socket at %s", web.url, self.settings.socket)
+            log.info("ready: metrics at %s/metrics, socket at %s", web.url(), self.settings.socket)
             self._systemd.send("READY=1")
-            watchdog = asyncio.create_task(self._systemd.feed_watchdog(lambda: self._ailment(web)))
+            watchdog = asyncio.create_task(self._systemd.feed_watchdog(lambda: self._health_problem(web)))
             cleanup.callback(watchdog.cancel)
             await stopped.wait()
             self._systemd.send("STOPPING=1")
@@ -110,18 +111,16 @@ class Daemon:
     def _plan_jobs(self) -> None:
         settings = self.settings
         interval = settings.sample_interval
-        # Steering comes first: it would only contend with the others' threads.
         self._schedule.plan(
             {
                 self._steer_windows: min(1.0, interval),
-                self._begin_sweep: interval,
+                self._sample_devices: interval,
                 self._sample_host: interval * HOST_SAMPLES_APART,
-                self._sample_grants: min(GRANTS_SECONDS, interval * 5),
-                self._give_back_memory: interval * TIDYING_SAMPLES_APART,
+                self._sample_assignments: min(ASSIGNMENTS_SECONDS, interval * 5),
                 self._intake.expire: min(RETENTION_SECONDS, settings.trace_retention),
             }
         )
-        self._schedule.start([self._intake.enforce_quota])
+        self._intake.spawn(self._intake.enforce_quota())
 
     def _reload(self) -> None:
         try:
@@ -138,88 +137,61 @@ class Daemon:
         self._plan_jobs()
         log.info("reloaded: %s changed", ", ".join(live) or "nothing")
 
-    async def _ailment(self, web: WebServer) -> str | None:
-        address = web.socket.getsockname()[:2]
-        return await notify.ailment(self.snapshot.taken_at, self.settings.sample_interval, address)
+    async def _health_problem(self, web: WebServer) -> str | None:
+        """Why a restart might help, if it might."""
+        if time.monotonic() - self.snapshot.taken_at > 2 * self.settings.sample_interval + GRACE_SECONDS:
+            return "sampling has stopped"
+        return None if await web.answers() else "HTTP does not answer"
 
     async def _pause(self, seconds: float) -> bool:
         """Whether the driver is free. No seconds end the pause."""
         sampler = self._sampling.sampler
         if not seconds:
-            async with self._sampler_to_a_thread():
-                await asyncio.to_thread(sampler.resume)
+            await asyncio.to_thread(sampler.resume)
             return True
         log.info("letting go of the driver for %g s", seconds)
-        async with self._sampler_to_a_thread():
-            released = await asyncio.to_thread(sampler.pause, seconds)
+        released = await asyncio.to_thread(sampler.pause, seconds)
         await self._sample_devices()  # so that the next scrape already shows the pause
         return released
 
     async def _sample_first(self) -> None:
-        if polling := self._sample_grants():
-            await asyncio.wrap_future(polling)
-        await self._sample_devices()
+        await self._sample_assignments()
+        await asyncio.gather(self._sample_host(), self._sample_devices())
 
-    def _sample_grants(self) -> Future[None] | None:
-        schedulers, settings = self._sampling.schedulers, self.settings
-        return self._workers.submit(schedulers.poll, settings) if schedulers.worth_polling(settings) else None
-
-    def _begin_sweep(self) -> Awaitable[None] | None:
-        if self._device_turn.locked() or self._sampling.ask(self.settings.sample_interval, self._on_answer):
-            return None
-        return self._sample_devices()
-
-    def _on_answer(self) -> None:
-        self._schedule.start([self._end_sweep])
-
-    def _end_sweep(self) -> Awaitable[None] | None:
-        if not self._sampling.take_answer(self._workloads.owners_by_device()):
-            return self._sample_devices()
-        self._use_sweep()
-        return None
-
-    @contextlib.asynccontextmanager
-    async def _sampler_to_a_thread(self) -> AsyncIterator[None]:
-        async with self._device_turn:
-            self._sampling.stop_watching()
-            yield
+    async def _sample_assignments(self) -> None:
+        await asyncio.to_thread(self._sampling.schedulers.poll, self.settings)
 
     async def _sample_devices(self) -> None:
-        async with self._sampler_to_a_thread():
-            agents = self._workloads.owners_by_device()
-            await asyncio.to_thread(self._sampling.sample_devices, agents, self.settings)
-        self._use_sweep()
+        sampling, workloads = self._sampling, self._workloads
+        async with self._device_turn:
+            await asyncio.to_thread(sampling.sample_devices, workloads.owners_by_device(), self.settings)
+            self._sweep = workloads.without_profiled_readings(sampling.sweep, time.monotonic())
+            workloads.advance(self._sweep.devices, time.monotonic(), self.settings, sampling.usage)
+            self._publish()
 
-    def _use_sweep(self) -> None:
-        self._sampling.sweep = self._workloads.without_profiled_readings(
-            self._sampling.sweep, time.monotonic()
-        )
-        for trainer in self._workloads.trainers:
-            if trainer.ended_at is None:
-                trainer.usage = self._sampling.usage.get(trainer.peer.pid or 0, trainer.usage)
-        self._workloads.advance(self._sampling.sweep.devices, time.monotonic(), self.settings)
-        self._memory.note(len(self._workloads.trainers))
-        self._publish()
-
-    async def _give_back_memory(self) -> None:
-        self._memory.give_back(len(self._workloads.trainers))
-
-    def _sample_host(self) -> Future[None]:
-        running = [trainer for trainer in self._workloads.trainers if trainer.ended_at is None]
-        return self._workers.submit(self._read_host, [t.peer.pid for t in running if t.peer.pid])
+    async def _sample_host(self) -> None:
+        pids = [
+            each.peer.pid for each in self._workloads.workloads if each.ended_at is None and each.peer.pid
+        ]
+        await asyncio.to_thread(self._read_host, pids)
 
     def _read_host(self, pids: list[int]) -> None:
         self._peaks = self._stored_peaks.by_uuid()
         self._sampling.sample_host(pids)
 
-    def _steer_windows(self) -> Awaitable[None] | None:
-        for trainer in self._workloads.trainers:
-            trainer.steer(time.monotonic(), self.settings)
-        return asyncio.to_thread(self._holds.save) if self._holds.unsaved else None
+    async def _steer_windows(self) -> None:
+        for workload in self._workloads.workloads:
+            workload.steer(time.monotonic(), self.settings)
+        if self._suspensions.unsaved:
+            await asyncio.to_thread(self._save_suspensions)
+
+    def _save_suspensions(self) -> None:
+        if self._suspensions.unsaved:
+            self._suspensions.save(self._store.database)
 
     def _publish(self) -> None:
         now, sampling = time.monotonic(), self._sampling
-        coverage = agent_coverage(sampling.sweep.devices, self._workloads.owners_by_device())
+        coverage = agent_coverage(self._sweep.devices, self._workloads.owners_by_device())
         self.snapshot = Snapshot(
             taken_at=now,
             health=Health(
@@ -231,11 +203,11 @@ class Daemon:
                 refusals=dict(self._clients.refusals),
                 stored_trace_bytes=self._intake.stored_bytes,
             ),
-            devices=sampling.sweep.devices,
-            sources=(*sampling.sweep.sources, sampling.host_source),
+            devices=self._sweep.devices,
+            sources=(*self._sweep.sources, sampling.host_source),
             holders=sampling.holders,
             host=sampling.host and replace(sampling.host, agent_coverage=coverage),
-            workloads=tuple(trainer.snapshot(now) for trainer in self._workloads.trainers),
+            workloads=tuple(workload.snapshot(now) for workload in self._workloads.workloads),
             peaks=self._peaks,
             hide_lines=self.settings.hide_lines,
             top_kernels=self.settings.top_kernels,

@@ -1,16 +1,15 @@
 """The daemon's settings. Each is a flag, a `STEPWATCH_*` variable and a TOML key, which win in that order."""
 
-import difflib
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from stepwatch.agent import wire
-from stepwatch.daemon import values
-from stepwatch.daemon.toml_file import SettingsError, read_toml
+from stepwatch import protocol
+from stepwatch.config import values
+from stepwatch.config.files import SettingsError, by_name, nearest, parsed, read_toml
 
 T = TypeVar("T")
 
@@ -31,7 +30,7 @@ def _setting(parse: Callable[[object], T], default: str, text: str, *, restart: 
 
 
 def _default_socket() -> str:
-    return wire.SYSTEM_SOCKET if os.geteuid() == 0 else wire.user_socket()
+    return protocol.SYSTEM_SOCKET if os.geteuid() == 0 else protocol.user_socket()
 
 
 def _default_state_dir() -> str:
@@ -43,6 +42,12 @@ def _default_state_dir() -> str:
 @dataclass(frozen=True)
 class Settings:
     listen: tuple[str, int] = _setting(values.address, "127.0.0.1:10147", "HTTP address.", restart=True)
+    tls_cert_file: Path | None = _setting(
+        values.optional_path, "", "A certificate chain in PEM. With it, only HTTPS is served.", restart=True
+    )
+    tls_key_file: Path | None = _setting(
+        values.optional_path, "", "The certificate's key, unless it is in the same file.", restart=True
+    )
     socket: Path = _setting(
         values.socket_path, _default_socket(), "Socket for agents and commands.", restart=True
     )
@@ -115,36 +120,6 @@ def load(flags: Mapping[str, object], environment: Mapping[str, str], config: Pa
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def nearest(word: str, valid: Iterable[str]) -> str:
-    return difflib.get_close_matches(word[:100], list(valid), n=1, cutoff=0)[0]
-
-
-def by_name(path: Path, table: Mapping[str, object], known: Collection[str]) -> dict[str, tuple[object, str]]:
-    """A file's values, each with its origin for messages. A key may be spelt with dashes."""
-    found: dict[str, tuple[object, str]] = {}
-    for key, value in table.items():
-        name = key.replace("-", "_")
-        if name not in known:
-            raise SettingsError(f"{path}: unknown key {key}; the nearest is {nearest(name.lower(), known)}")
-        if name in found:
-            raise SettingsError(f"{path}: {name} is set twice")
-        found[name] = value, f"{path}: {key}"
-    return found
-
-
-def parsed(setting: Field[Any], value: object, origin: str) -> Any:
-    try:
-        shown = repr(value)
-    except (ValueError, RecursionError):  # thousands of digits, or of tables inside each other
-        raise SettingsError(f"{origin} is too large to be a setting") from None
-    try:
-        return setting.metadata["parse"](value)
-    except ValueError as error:
-        raise SettingsError(f"{origin} is {shown}, but {error}") from None
-    except RecursionError:
-        raise SettingsError(f"{origin} is nested too deeply") from None
 
 
 def _from_file(path: Path) -> dict[str, tuple[object, str]]:

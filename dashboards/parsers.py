@@ -3,8 +3,8 @@
 import re
 import warnings
 
-from stepwatch.daemon import values
-from stepwatch.exporters.catalogue import METRICS
+from stepwatch.config import values
+from stepwatch.exporters.metrics.catalogue import METRICS
 
 _LABEL = r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*"
 _QUOTED = r"""(?:"(?:[^"\\\n]|\\[\\"])*"|'(?:[^'\\\n]|\\[\\'])*')"""

@@ -6,9 +6,9 @@ import textwrap
 from dataclasses import fields
 from string import Template
 
-from stepwatch.analysis.results import LOST_CAUSES
 from stepwatch.dashboards.settings import Settings
-from stepwatch.exporters.catalogue import METRICS
+from stepwatch.exporters.metrics.catalogue import METRICS
+from stepwatch.records.analysis import LOST_CAUSES
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stepwatch.daemon import values
-from stepwatch.daemon.settings import by_name, parsed
-from stepwatch.daemon.toml_file import SettingsError, read_toml
+from stepwatch.config import values
+from stepwatch.config.files import SettingsError, by_name, parsed, read_toml
 from stepwatch.dashboards import parsers
 
 T = TypeVar("T")

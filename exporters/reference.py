@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from stepwatch.exporters.catalogue import GROUPS
+from stepwatch.exporters.metrics.catalogue import GROUPS
 
 _INTRODUCTION = """\
 # Metrics

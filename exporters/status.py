@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from stepwatch.model import Snapshot, Workload
+from stepwatch.records.snapshot import Snapshot, WorkloadStatus
 
 _WORKLOAD_FIELDS = (
     *("name", "owner", "rank", "world_size", "pid", "state", "device_uuid"),
@@ -30,7 +30,7 @@ def status_document(snapshot: Snapshot, *, with_processes: bool) -> dict[str, An
     }
 
 
-def _workload(workload: Workload) -> dict[str, Any]:
+def _workload(workload: WorkloadStatus) -> dict[str, Any]:
     sections = {
         name: {"seconds": seconds, "calls": calls} for name, (seconds, calls) in workload.sections.items()
     }

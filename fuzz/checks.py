@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
-from stepwatch.analysis.results import Analysis
+from stepwatch.records.analysis import Analysis
 
 _NOT_A_NUMBER = re.compile(r"(?<![\w-])-?(nan|inf)\b")
 

@@ -3,7 +3,7 @@
 import json
 
 from fuzz.mutations import to_json
-from stepwatch.agent import wire
+from stepwatch import protocol
 
 
 def framed(data: bytes) -> bytes:
@@ -11,7 +11,7 @@ def framed(data: bytes) -> bytes:
     try:
         messages = json.loads(data)
         if isinstance(messages, list):
-            return b"".join(wire.frame(to_json(message)) for message in messages)
+            return b"".join(protocol.frame(to_json(message)) for message in messages)
     except (ValueError, RecursionError):
         pass
     return data

@@ -13,12 +13,12 @@ import msgspec
 
 from fuzz.mutations import to_json
 from fuzz.target import scratch
-from stepwatch.analysis.embed import embed_record
-from stepwatch.analysis.evidence import DeviceCounters, JobFacts, WindowRecord
-from stepwatch.analysis.ncu_launch import DEVICE_NAME, is_wanted
+from stepwatch.analysis.readers.ncu.launch import DEVICE_NAME, is_wanted
+from stepwatch.analysis.readers.window_record import embed_record
+from stepwatch.records.job import DeviceCounters, JobFacts, WindowRecord
+from tests.analysis.readers import test_nsys
+from tests.analysis.readers.test_tables import TABLES, saved
 from tests.analysis.simulation import ADD, ALL_REDUCE, BASE_NS, FP32_GEMM, START, TRAINER, Job
-from tests.efficiency import test_nsys
-from tests.efficiency.test_tables import TABLES, saved
 
 _RECORDINGS = Path(test_nsys.__file__).with_name("recordings")
 _IMAGE, _WEIGHT, _HEADS = [8, 3, 32, 32], [16, 3, 3, 3], [2, 4, 128, 64]

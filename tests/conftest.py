@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.cgroups import Cgroups  # noqa: E402
 from tests.support.processes import new_node  # noqa: E402
 
 # A shell ignores SIGINT in what it starts in the background, and the tests' children would inherit that.
@@ -14,3 +15,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def node():
     with new_node() as node:
         yield node
+
+
+@pytest.fixture
+def cgroups(node):
+    made = Cgroups()
+    yield made
+    node.close()
+    made.close()

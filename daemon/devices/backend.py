@@ -1,18 +1,35 @@
 """What a vendor's driver must offer, and the messages that its process sends to the daemon."""
 
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from stepwatch.daemon.devices import ascend_driver
-from stepwatch.readings import Device
+from stepwatch.daemon.devices.polling import DeviceLost, ReadError, Tally, samples_in
+from stepwatch.records.devices import Device
 
-# Source name -> the module whose `connect(interval) -> Backend` opens that driver. Only a child imports it.
-BACKENDS = {"nvml": "stepwatch.daemon.devices.nvidia", "dcmi": "stepwatch.daemon.devices.ascend"}
-# Where a look at the disk tells that a driver is not there, no child is started to find that out.
-IS_INSTALLED = {"dcmi": ascend_driver.is_installed}
 # The bytes that the daemon sends to a driver's process.
 READ, RELEASE = b"?", b"."
+RESCAN_SECONDS = 10
+
+
+class Vendor(NamedTuple):
+    """All that the daemon knows of a maker of accelerators, outside the process that holds its driver."""
+
+    name: str  # as in `Device.vendor`
+    source: str  # the driver's name in health metrics
+    backend: str  # the module whose `BACKEND` is a kind of `Backend`. Only a child imports it
+    job_device: str  # what an agent calls such a device
+    uuid_pattern: str
+    # Its Kubernetes resources and DRA drivers, and the forms of their ids. A form's first group is named
+    # after the field of `Device` that it holds.
+    kubernetes_resources: str
+    kubernetes_ids: tuple[str, ...]
+    may_be_installed: Callable[[], bool] = lambda: True  # if not, no child is started to find that out
+    jobs_know_uuid: bool = True  # if not, a job's device is the one that lists its process
+    reads_idle_under_profiler: bool = False
+    hints: dict[str, str] = {}  # noqa: RUF012 - for `doctor`, by the reading that a device lacks
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -52,13 +69,70 @@ class DriverError(Exception):
         self.failure = Failure(reason, remedy, absent)
 
 
-class Backend(Protocol):
-    """Called from one thread. Any method may raise `DriverError` or never return."""
+class Reader(Protocol):
+    identity: Device
+
+    def read(self) -> Device:
+        """Raises `DeviceLost` if the driver says so, or if every call failed."""
+
+    def close(self) -> None: ...
+
+
+R = TypeVar("R", bound=Reader)
+
+
+class Backend(Generic[R]):
+    """Keeps a reader for each device that answers. Any method may raise `DriverError` or never return."""
+
+    noun: str  # "GPU"
+    tool: str  # the vendor's command that shows its devices
+
+    def __init__(self, interval: float) -> None:
+        self.interval = interval
+        self.tally = Tally()
+        self.readers: dict[object, R] = {}
+        self._sweeps = 0
+
+    def scan(self) -> None:
+        """Bring `readers` up to date."""
+        raise NotImplementedError
 
     def faults(self) -> list[Fault]:
         """The events since the previous call."""
-
-    def sample(self) -> Reading: ...
+        return []
 
     def close(self) -> None:
         """Lets go of the driver. The process ends next."""
+
+    def sample(self) -> Reading:
+        self._sweeps += 1
+        devices = tuple(map(self._read, list(self.readers)))
+        if not self.readers:
+            raise self._failure("devices_lost", f"No {self.noun} answers.")
+        # After the reads, so that a new device has a whole interval between its baseline and its first mean.
+        if self._sweeps % samples_in(RESCAN_SECONDS, self.interval) == 0:
+            self.scan()
+        reading = Reading(devices, self.tally.errors, self.tally.rejected)
+        self.tally.errors = self.tally.rejected = 0
+        return reading
+
+    def cards(self, list_them: Callable[[], Sequence[int]]) -> Sequence[int]:
+        try:
+            cards = list_them()
+        except ReadError as error:
+            raise self._failure("listing_failed", f"{self.noun}s cannot be listed ({error}).") from None
+        if not cards:
+            raise self._failure("no_devices", f"The driver lists no {self.noun}.", absent=True)
+        return cards
+
+    def _read(self, key: object) -> Device:
+        try:
+            return self.readers[key].read()
+        except DeviceLost:
+            self.tally.errors += 1
+            (lost := self.readers.pop(key)).close()
+            return replace(lost.identity, up=False)
+
+    def _failure(self, reason: str, problem: str, *, absent: bool = False) -> DriverError:
+        remedy = f"Look at `{self.tool}` and `dmesg`; a device reset or a reboot may be needed."
+        return DriverError(reason, f"{problem} {remedy}", absent=absent)

@@ -2,7 +2,6 @@
 
 import contextlib
 import platform
-import re
 import socket
 import time
 from pathlib import Path
@@ -10,9 +9,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from stepwatch.readings import Device, Source, Sweep
-
-_MEMORY = re.compile(rb"MemTotal: +(\d+) kB\n.*\nMemAvailable: +(\d+) kB")
+from stepwatch.records.devices import Device, Source, Sweep
 
 
 class CpuTime(NamedTuple):
@@ -44,18 +41,7 @@ class CpuMeter:
         return self._utilization
 
 
-def read_kernel_file(path: str) -> bytes:
-    """Empty where there is none. psutil parses every field of these, at three times the cost."""
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.readall()
-    return b""
-
-
 def memory_used_and_total() -> tuple[int, int]:
-    if sizes := _MEMORY.match(read_kernel_file("/proc/meminfo")):
-        total, available = int(sizes[1]) << 10, int(sizes[2]) << 10
-        if 0 < available <= total:  # psutil knows what to do about kernels and containers that say otherwise
-            return total - available, total
     memory = psutil.virtual_memory()
     return memory.total - memory.available, memory.total
 

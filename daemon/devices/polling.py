@@ -1,7 +1,8 @@
 """Asking a driver for values: how often, what its refusals mean, and which answers to believe."""
 
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -39,6 +40,13 @@ class Tally:
             return True
         self.rejected += 1
         return False
+
+    def attempt(self, read: Callable[..., T], *arguments: object) -> T | None:
+        try:
+            return read(*arguments)
+        except ReadError as error:
+            self.errors += not isinstance(error, Unsupported | NoData)
+            return None
 
     def count(self, raw: int, high: int, low: int = 0) -> int | None:
         return raw if self.accepts(raw, low, high) else None
@@ -88,3 +96,30 @@ class Polled(Generic[T]):
             wait = min(wait, _RETRY_FAILED_SECONDS)
         self._skips = samples_in(wait, self._interval) - 1
         return self._value
+
+
+class Probe(NamedTuple):
+    fields: tuple[str, ...]  # of `Device`
+    seconds: float  # between reads
+    read: Callable[[Any, Tally], tuple[object, ...]]  # is given the vendor's handle of a device
+
+
+class Probes:
+    def __init__(self, probes: Iterable[Probe], handle: object, interval: float, tally: Tally) -> None:
+        self._polled = [
+            (probe.fields, Polled(partial(probe.read, handle, tally), probe.seconds, interval, tally))
+            for probe in probes
+        ]
+
+    def read(self, *, even_if_not_due: bool = False) -> tuple[dict[str, Any], list[str]]:
+        """The values by field, and the fields that the device cannot give."""
+        values: dict[str, Any] = {}
+        unsupported: list[str] = []
+        for fields, polled in self._polled:
+            if even_if_not_due:
+                polled.expire()
+            if (answer := polled.get()) is not None:
+                values.update(zip(fields, answer, strict=True))
+            elif polled.unsupported:
+                unsupported += fields
+        return values, unsupported

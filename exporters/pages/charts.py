@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from math import floor, log10
 from typing import NamedTuple
 
-from stepwatch.analysis.results import LOST_CAUSES, Analysis
+from stepwatch.records.analysis import LOST_CAUSES, Analysis, Part, Shares
 
-_ORDER = ("useful", *LOST_CAUSES, "unknown")
+_ORDER: tuple[Part, ...] = ("useful", *LOST_CAUSES, "unknown")
 
 
 class Slice(NamedTuple):
@@ -18,7 +18,7 @@ class Slice(NamedTuple):
     length: float
 
 
-def stacked(ledger: dict[str, float], extent: float = 1.0) -> list[Slice]:
+def stacked(ledger: Shares, extent: float = 1.0) -> list[Slice]:
     """Always in one order, so that neighbouring bars compare at a glance."""
     slices, start = [], 0.0
     for part in _ORDER:

@@ -8,12 +8,11 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from stepwatch import __version__, windows_off
+from stepwatch import __version__
+from stepwatch.analysis.causes import CAUSES
 from stepwatch.exporters.pages import charts, roofline_chart, wording
+from stepwatch.records import windows_off
 from stepwatch.text import printable
-
-_STYLES = ("colours.css", "page.css")
-_SCRIPTS = ("page.js", "timeline.js")
 
 
 def render(template: str, *, served: bool, **values: object) -> str:
@@ -27,8 +26,8 @@ def content_security_policy(*, served: bool) -> str:
     """Only our own style and script may run, so a name that slipped past the escaping could do nothing."""
     rules = [
         "default-src 'none'",
-        f"style-src '{_hash(_joined(_STYLES))}'",
-        f"script-src '{_hash(_joined(_SCRIPTS))}'",
+        f"style-src '{_hash(_style())}'",
+        f"script-src '{_hash(_script())}'",
         "img-src data:",
         "base-uri 'none'",
     ]
@@ -49,8 +48,8 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {**wording.FILTERS, "script_data": _script_data}
     environment.globals |= {
         "version": __version__,
-        "style": Markup(_joined(_STYLES)),
-        "script": Markup(_joined(_SCRIPTS)),
+        "style": Markup(_style()),
+        "script": Markup(_script()),
         "meanings": wording.MEANINGS,
         "explain_windows_off": windows_off.explain,
         "charts": charts,
@@ -73,9 +72,13 @@ def _read(name: str) -> str:
     return files("stepwatch.exporters.pages").joinpath(name).read_text(encoding="utf-8")
 
 
-@cache
-def _joined(names: tuple[str, ...]) -> str:
-    return "\n".join(map(_read, names))
+def _style() -> str:
+    tones = [f".tone-{name} {{ --tone: {cause.colour}; }}" for name, cause in CAUSES.items()]
+    return "\n".join([_read("colours.css"), *tones, _read("page.css")])
+
+
+def _script() -> str:
+    return "\n".join(map(_read, ("page.js", "timeline.js")))
 
 
 def _hash(text: str) -> str:

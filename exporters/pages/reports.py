@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stepwatch.analysis.results import Analysis, Comparison
 from stepwatch.exporters.pages.html import render
+from stepwatch.records.analysis import Analysis, Comparison
 
 
 class Subject(NamedTuple):

@@ -3,7 +3,7 @@
 from math import ceil, floor, isfinite, log10, sqrt
 from typing import NamedTuple
 
-from stepwatch.analysis.results import Roofline, RooflineEntry
+from stepwatch.records.analysis import Roofline, RooflineEntry
 
 WIDTH, HEIGHT = 1100, 380
 LEFT, RIGHT, TOP, BOTTOM = 96, WIDTH - 16, 12, HEIGHT - 44

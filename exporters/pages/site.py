@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from stepwatch.analysis.results import Analysis
 from stepwatch.exporters.pages.html import render
-from stepwatch.model import Snapshot, WindowSummary, Workload
+from stepwatch.records.analysis import Analysis, Shares
+from stepwatch.records.snapshot import Snapshot, StoredWorkload, WindowSummary, WorkloadStatus
 
 
 class Window(Struct, frozen=True):
@@ -23,23 +23,16 @@ class Window(Struct, frozen=True):
     has_trace: bool
 
 
-class PastWorkload(NamedTuple):
-    owner: str
-    name: str
-    windows: int
-    latest: WindowSummary
-
-
 class _Job(NamedTuple):
     """The ranks of one workload on this node."""
 
-    ranks: Sequence[Workload]
-    worst: Workload
-    ledger: dict[str, float]  # the mean of the ranks'
+    ranks: Sequence[WorkloadStatus]
+    worst: WorkloadStatus
+    ledger: Shares  # the mean of the ranks'
 
 
-def overview(snapshot: Snapshot, stored: Sequence[PastWorkload]) -> str:
-    ranks: dict[tuple[str, str], list[Workload]] = {}
+def overview(snapshot: Snapshot, stored: Sequence[StoredWorkload]) -> str:
+    ranks: dict[tuple[str, str], list[WorkloadStatus]] = {}
     for process in snapshot.workloads:
         ranks.setdefault((process.owner, process.name), []).append(process)
     training = [process for process in snapshot.workloads if process.state == "training"]
@@ -55,7 +48,7 @@ def overview(snapshot: Snapshot, stored: Sequence[PastWorkload]) -> str:
 
 
 def workload(
-    owner: str, name: str, ranks: Sequence[Workload], windows: Sequence[Window], *, has_older: bool
+    owner: str, name: str, ranks: Sequence[WorkloadStatus], windows: Sequence[Window], *, has_older: bool
 ) -> str:
     """`windows` has the latest first."""
     job = _job(ranks) if ranks else None
@@ -73,18 +66,18 @@ def refusal(path: str, query: dict[str, str], status: HTTPStatus, message: str) 
     return render("refusal.html", served=True, root=root, query=kept, status=status, message=message)
 
 
-def _job(ranks: Sequence[Workload]) -> _Job:
+def _job(ranks: Sequence[WorkloadStatus]) -> _Job:
     ordered = sorted(ranks, key=lambda process: process.rank)
     return _Job(ordered, max(ordered, key=_urgency), _mean_ledger(ordered))
 
 
-def _urgency(process: Workload) -> tuple[bool, bool, float]:
+def _urgency(process: WorkloadStatus) -> tuple[bool, bool, float]:
     # Rounded, so that rows do not swap places at every update.
     lost = round(sum(finding.lost_ratio for finding in process.verdict.findings), 1)
     return process.state != "ended", process.state in ("stalled", "hung"), lost
 
 
-def _mean_ledger(processes: Sequence[Workload]) -> dict[str, float]:
+def _mean_ledger(processes: Sequence[WorkloadStatus]) -> Shares:
     ledgers = [process.verdict.ledger for process in processes if process.verdict.ledger]
     parts = {part for ledger in ledgers for part in ledger}
     return {part: fmean(ledger.get(part, 0.0) for ledger in ledgers) for part in parts}

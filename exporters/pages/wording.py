@@ -2,27 +2,17 @@
 
 from collections.abc import Callable
 from datetime import datetime, timezone
+from pathlib import PureWindowsPath
 from typing import Any
 
-from stepwatch.analysis.wording import clipped, count, counted, duration, size
+from stepwatch.analysis.causes import CAUSES
+from stepwatch.records.analysis import Part
+from stepwatch.text import clipped, count, counted, duration, rate, size
 
 UNKNOWN = "\N{EN DASH}"
-MEANINGS = {
+MEANINGS: dict[Part, str] = {
     "useful": "the device does the job's own work",
-    "input": "waiting for the next batch",
-    "host_code": "waiting while other host code runs",
-    "launch": "short gaps between small pieces of work",
-    "sync": "the host waits for the device instead of running ahead",
-    "transfer": "copies to or from the host, with no compute beside them",
-    "allocator": "getting or freeing device memory",
-    "gc": "garbage collection",
-    "checkpoint": "saving checkpoints",
-    "compile": "compiling",
-    "communication": "collectives with no compute beside them",
-    "straggler": "waiting for a slower rank",
-    "precision": "fp32 matrix work off the tensor cores",
-    "memory_bound": "kernels that only stream memory",
-    "throttled": "a lowered clock",
+    **{name: cause.meaning for name, cause in CAUSES.items()},
     "unknown": "not explained by the evidence",
 }
 
@@ -35,19 +25,8 @@ def _signed_duration(seconds: float) -> str:
     return ("+" if seconds > 0 else "") + duration(seconds)
 
 
-def _rate(number: float, unit: str) -> str:
-    for prefix, scale in (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if number >= scale:
-            return f"{count(number / scale)} {prefix}{unit}"
-    return f"{count(number)} {unit}"
-
-
 def _utc(unix_seconds: float) -> str:
     return datetime.fromtimestamp(unix_seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _file_name(path: str) -> str:
-    return path.replace("\\", "/").rpartition("/")[2]
 
 
 def _if_known(word: Callable[..., str]) -> Callable[..., str]:
@@ -64,9 +43,9 @@ _WORDS: dict[str, Callable[..., str]] = {
     "size": size,
     "figure": count,
     "counted": counted,
-    "rate": _rate,
+    "rate": rate,
     "utc": _utc,
-    "file_name": _file_name,
+    "file_name": lambda path: PureWindowsPath(path).name,
     "clipped": clipped,
     "known": str,
 }

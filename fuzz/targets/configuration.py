@@ -14,20 +14,21 @@ from fuzz.mutations import mutate_json, mutate_text
 from fuzz.target import Target, scratch, written
 from fuzz.targets.traces import analysed
 from fuzz.trace_seeds import kineto
-from stepwatch.analysis.peaks import Peaks, Rate, device_roofs, estimate
-from stepwatch.analysis.results import Analysis
-from stepwatch.analysis.roofline import under_roofs
+from stepwatch.analysis.roofline.estimate import device_roofs, estimate
+from stepwatch.analysis.roofline.model import under_roofs
 from stepwatch.cli.render import print_peaks
+from stepwatch.config.files import SettingsError
 from stepwatch.daemon import settings
-from stepwatch.daemon.holds import Holds
-from stepwatch.daemon.peaks import StoredPeaks
-from stepwatch.daemon.toml_file import SettingsError
+from stepwatch.daemon.store.peaks import StoredPeaks
+from stepwatch.daemon.windows.suspensions import Suspensions
 from stepwatch.dashboards import settings as site_settings
-from stepwatch.dashboards.rules import rule_groups
-from stepwatch.exporters.exposition import render
+from stepwatch.dashboards.generate import rule_groups
 from stepwatch.exporters.pages.reports import Subject, analysis_report
-from stepwatch.model import Health, Snapshot
+from stepwatch.records.analysis import Analysis
+from stepwatch.records.peaks import Peaks, Rate
+from stepwatch.records.snapshot import Health, Snapshot
 from tests.dashboards.snapshots import gpu
+from tests.support.prometheus import render
 
 _ROOT = Path(__file__).parents[2]
 _DEFAULTS = {name: setting.metadata["default"] for name, setting in settings.FIELDS.items()}
@@ -98,17 +99,17 @@ _HELD = ("ada", 1000, "train")
 
 def check_holds(data: bytes) -> None:
     folder = written("state/holds.json", data).parent
-    holds = Holds(folder)
+    holds = Suspensions(folder)
     holds.place(("eve", 1001, "train"), "stays_slow")
     holds.save()
-    assert Holds(folder).reason(("eve", 1001, "train")) is not None
+    assert Suspensions(folder).reason(("eve", 1001, "train")) is not None
     assert (holds.reason(_HELD) or "").isprintable()
     for path in folder.glob("holds.*"):
         path.unlink()
 
 
 def hold_files() -> Iterator[bytes]:
-    holds = Holds(written("seed/empty", b"").parent)
+    holds = Suspensions(written("seed/empty", b"").parent)
     holds.place(_HELD, "died_in_window", "a1")
     holds.save()
     yield scratch("seed/holds.json").read_bytes()

@@ -14,15 +14,15 @@ from fuzz.framing import framed
 from fuzz.mutations import WHOLE, mutate_json, to_json
 from fuzz.target import Target, scratch
 from fuzz.targets.daemon_side import SETTINGS, usual_window
-from stepwatch.agent import wire
-from stepwatch.analysis.results import Analysis
-from stepwatch.daemon import shares
-from stepwatch.daemon.analyser import PACKED_TRACE, RAW_TRACE
-from stepwatch.daemon.clients import Clients
-from stepwatch.daemon.intake import Intake
-from stepwatch.daemon.store import Store
-from stepwatch.daemon.workloads import Workloads
-from stepwatch.model import Health, Snapshot
+from stepwatch import protocol
+from stepwatch.daemon import limits
+from stepwatch.daemon.ingest.analyser import PACKED_TRACE, RAW_TRACE
+from stepwatch.daemon.ingest.pipeline import Intake
+from stepwatch.daemon.socket.server import Clients
+from stepwatch.daemon.store.windows import Store
+from stepwatch.daemon.workloads.registry import Workloads
+from stepwatch.records.analysis import Analysis
+from stepwatch.records.snapshot import Health, Snapshot
 from tests.support import agents
 
 _SNAPSHOT = Snapshot(taken_at=0, health=Health(version="0", started_at=0.0, overhead_budget=0.001))
@@ -38,7 +38,7 @@ class _SameAnalysis:
 
 @functools.cache
 def _store() -> Store:
-    shares.MESSAGES_A_SECOND = 10**9  # a flood that is held back would pass for a hang
+    limits.MESSAGES_A_SECOND = 10**9  # a flood that is held back would pass for a hang
     return Store(scratch("state"))
 
 
@@ -74,7 +74,7 @@ async def _converse(data: bytes) -> bytes:
 
 def check_connection(data: bytes) -> None:
     for answer in _pieces(asyncio.run(_converse(data))):
-        assert answer[wire.HEADER.size :].startswith(b'{"type":'), answer[:100]
+        assert answer[protocol.HEADER.size :].startswith(b'{"type":'), answer[:100]
     _store().enforce_quota(0)
     _store().expire(trace_seconds=1e-9, history_seconds=1e-9, elapsed=1)
 
@@ -83,8 +83,8 @@ def _pieces(stream: bytes) -> list[bytes]:
     """Whole frames, and the bytes between them."""
     pieces = []
     while stream:
-        end = wire.HEADER.size + int.from_bytes(stream[: wire.HEADER.size], "big")
-        if stream[wire.HEADER.size :][:1] != b"{" or end > len(stream):
+        end = protocol.HEADER.size + int.from_bytes(stream[: protocol.HEADER.size], "big")
+        if stream[protocol.HEADER.size :][:1] != b"{" or end > len(stream):
             end = found if (found := stream.find(b"\0\0", 1)) > 0 else len(stream)
         pieces.append(stream[:end])
         stream = stream[end:]
@@ -94,12 +94,12 @@ def _pieces(stream: bytes) -> list[bytes]:
 def mutate_stream(data: bytes, random: Random) -> bytes:
     pieces = _pieces(data) or [b""]
     at, action = random.randrange(len(pieces)), random.random()
-    body = pieces[at][wire.HEADER.size :]
+    body = pieces[at][protocol.HEADER.size :]
     if action < 0.55:
-        pieces[at] = wire.frame(mutate_json(body, random))
+        pieces[at] = protocol.frame(mutate_json(body, random))
     elif action < 0.65:
-        length = random.choice((len(body) - 1, len(body) + 1, wire.MAX_MESSAGE_BYTES, *WHOLE))
-        pieces[at] = wire.HEADER.pack(length % 2**32) + body
+        length = random.choice((len(body) - 1, len(body) + 1, protocol.MAX_MESSAGE_BYTES, *WHOLE))
+        pieces[at] = protocol.HEADER.pack(length % 2**32) + body
     elif action < 0.8:
         other = random.choice(_pieces(random.choice(list(connections()))))
         pieces.insert(at, random.choice((other, random.choice(pieces))))
@@ -111,7 +111,7 @@ def mutate_stream(data: bytes, random: Random) -> bytes:
 
 
 def connections() -> Iterator[bytes]:
-    def frames(*messages: wire.Message) -> bytes:
+    def frames(*messages: protocol.Message) -> bytes:
         return framed(to_json(messages))
 
     opening = frames(agents.hello("train", process="0a"), agents.report(20), {"type": "window_opening"})

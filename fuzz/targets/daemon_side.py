@@ -1,4 +1,4 @@
-"""What the daemon takes from an agent, through its trainer to the scrape, the JSON and the pages."""
+"""What the daemon takes from an agent, through its workload to the scrape, the JSON and the pages."""
 
 import json
 from collections.abc import Iterator
@@ -10,21 +10,21 @@ from fuzz import checks, trace_seeds
 from fuzz.mutations import mutate_json, to_json
 from fuzz.target import Target, written
 from fuzz.targets.traces import analysed
-from stepwatch.agent import wire
-from stepwatch.analysis.embed import embed_record
+from stepwatch import protocol
 from stepwatch.analysis.errors import TraceError
-from stepwatch.analysis.evidence import WindowRecord
-from stepwatch.analysis.results import Analysis
+from stepwatch.analysis.readers.window_record import embed_record
 from stepwatch.cli.status import print_status
 from stepwatch.daemon import messages, settings
-from stepwatch.daemon.tenants import Peer, Tenant
-from stepwatch.daemon.workloads import Refused, Workloads
-from stepwatch.exporters.exposition import render
+from stepwatch.daemon.host.tenants import Peer, Tenant
+from stepwatch.daemon.workloads.registry import Refused, Workloads
 from stepwatch.exporters.pages import site
 from stepwatch.exporters.status import status_document
-from stepwatch.model import Health, Snapshot, WindowSummary
+from stepwatch.records.analysis import Analysis
+from stepwatch.records.job import WindowRecord
+from stepwatch.records.snapshot import Health, Snapshot, WindowSummary
 from tests.dashboards.snapshots import gpu
 from tests.support import agents
+from tests.support.prometheus import render
 
 SETTINGS = settings.load({"verdict_span": "4s", "stall_after": "3s", "top_kernels": 3}, {})
 DEVICE = gpu()
@@ -78,9 +78,9 @@ class _Connection:
             checks.check_page(site.window(window, self._picture), data)
 
 
-def _check_order(message: wire.Message) -> None:
+def _check_order(message: protocol.Message) -> None:
     checks.check_numbers(message)
-    wire.encode(message)
+    protocol.encode(message)
 
 
 def _decoded(data: bytes) -> Iterator[messages.Message | None]:

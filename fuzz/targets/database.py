@@ -10,9 +10,9 @@ import msgspec
 from fuzz import checks
 from fuzz.target import Target, scratch, written
 from fuzz.targets.daemon_side import usual_window
-from stepwatch.daemon.store import Store, StoredWindow, StoreError
-from stepwatch.daemon.store_database import FORMAT_VERSION, LAST_PLAUSIBLE_FORMAT
-from stepwatch.model import WindowSummary
+from stepwatch.daemon.store.database import FORMAT_VERSION, LAST_PLAUSIBLE_FORMAT
+from stepwatch.daemon.store.windows import Store, StoredWindow, StoreError
+from stepwatch.records.snapshot import WindowSummary
 
 _HEADER, _SECTOR, _PAGE = 100, 512, 4096
 _USER_VERSION = slice(60, 64)

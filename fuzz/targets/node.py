@@ -15,10 +15,12 @@ from hyperframe.frame import DataFrame, HeadersFrame, SettingsFrame
 from fuzz.checks import check_numbers
 from fuzz.mutations import mutate_json, to_json
 from fuzz.target import Target, scratch, written
-from stepwatch.daemon import kubelet, owner_processes, settings, tenants
-from stepwatch.daemon.devices.idle_cores import IdleCores
-from stepwatch.daemon.schedulers import Schedulers
-from stepwatch.daemon.slurm import MappingFolder
+from stepwatch.daemon import settings
+from stepwatch.daemon.host import tenants
+from stepwatch.daemon.host.idle_cores import IdleCores
+from stepwatch.daemon.owners import kubelet, processes
+from stepwatch.daemon.owners.slurm import MappingFolder
+from stepwatch.daemon.owners.sources import AssignmentSources
 from tests.support.kubelet import Pod
 
 INSTRUMENTED = (kubelet,)  # which the daemon imports only when it needs it
@@ -47,9 +49,9 @@ def _check_labels(value: object) -> None:
 
 
 def _poll(**paths: Path) -> None:
-    schedulers = Schedulers()
+    schedulers = AssignmentSources()
     schedulers.poll(settings.load({name: str(path) for name, path in paths.items()}, {}))
-    for each in (*schedulers.sources, *(grant.allocation for grant in schedulers.grants)):
+    for each in (*schedulers.sources, *(grant.allocation for grant in schedulers.assignments)):
         _check_labels(each)
 
 
@@ -68,7 +70,7 @@ def check_proc(data: bytes) -> None:
     if folder := _folder_of(data, 4096):  # the kernel writes no longer path
         proc, loaded = folder / "proc", settings.load({"container_log_dir": str(folder / "logs")}, {})
         tenants.identify(0, PID, proc)
-        if process := owner_processes.look_up(PID, loaded, proc):
+        if process := processes.look_up(PID, loaded, proc):
             _check_labels(process.allocation)
             check_numbers(process)
         cores = IdleCores(proc, folder / "cgroup")

@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
 import msgspec
@@ -12,17 +13,17 @@ from fuzz import trace_seeds
 from fuzz.checks import check_analysis, check_message, check_numbers, check_page, check_printed
 from fuzz.mutations import mutate_json, mutate_text, to_json
 from fuzz.target import Target, scratch, written
-from stepwatch.analysis import ascend_files, cutlass, flops, kineto, ncu_csv, nsys_csv, nsys_sqlite
+from stepwatch.analysis import readers
 from stepwatch.analysis.analyze import analyze_and_draw
 from stepwatch.analysis.compare import compare
+from stepwatch.analysis.diagnose.stragglers import find_stragglers
 from stepwatch.analysis.errors import TraceError
-from stepwatch.analysis.results import Analysis
-from stepwatch.analysis.stragglers import find_stragglers
 from stepwatch.cli.render import print_analysis
 from stepwatch.exporters.pages.reports import Subject, analysis_report
+from stepwatch.records.analysis import Analysis
 
 # The product imports these when it needs them, which would be too late for coverage to be added.
-INSTRUMENTED = (ascend_files, cutlass, flops, kineto, ncu_csv, nsys_csv, nsys_sqlite)
+INSTRUMENTED = [import_module(f"{readers.__name__}.{name}") for name, _ in readers.FILE_READERS]
 
 
 def analysed(path: Path) -> tuple[Analysis, bytes | None] | None:

@@ -9,13 +9,13 @@ from fuzz.checks import check_page, check_printed
 from fuzz.mutations import mutate_json, mutate_text, to_json
 from fuzz.target import Target, scratch, written
 from stepwatch.daemon import settings
-from stepwatch.daemon.store import Store, StoredWindow
+from stepwatch.daemon.store.windows import Store, StoredWindow
+from stepwatch.daemon.web.pages import Pages
+from stepwatch.daemon.web.token import Token
 from stepwatch.daemon.web_http import Rejected, parse_request
-from stepwatch.daemon.web_pages import Pages
-from stepwatch.daemon.web_token import Token
-from stepwatch.dashboards import waste, waste_formats
-from stepwatch.dashboards.prometheus_api import PrometheusApi, QueryError
-from stepwatch.model import Health, Snapshot, WindowSummary
+from stepwatch.dashboards.report import formats, waste
+from stepwatch.dashboards.report.prometheus_api import PrometheusApi, QueryError
+from stepwatch.records.snapshot import Health, Snapshot, WindowSummary
 
 
 @cache
@@ -55,7 +55,7 @@ def check_answer(data: bytes) -> None:
         except QueryError:
             return
     if found.rows:
-        for write in (waste_formats.as_table, waste_formats.as_markdown, waste_formats.as_csv):
+        for write in (formats.as_table, formats.as_markdown, formats.as_csv):
             check_printed(lambda write=write: print(write(found, 10)), data)
 
 

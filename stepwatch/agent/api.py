@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from stepwatch.agent.frameworks import FRAMEWORKS
 from stepwatch.agent.imports import skip_in_warnings, when_imported
 
 TYPE_CHECKING = False
@@ -12,13 +13,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import ParamSpec, TypeVar
 
-    from stepwatch.agent.recorder import Recorder
+    from stepwatch.agent.agent import Agent
 
     P = ParamSpec("P")
     R = TypeVar("R")
 
 _started = False
-_recorder: Recorder | None = None
+_agent: Agent | None = None
+_is_traced: Callable[[], bool] = bool
 
 
 def start(name: str | None = None) -> None:
@@ -29,13 +31,14 @@ def start(name: str | None = None) -> None:
     if _started or os.environ.get("STEPWATCH_DISABLE", "").lower() not in ("", "0", "false", "no"):
         return
     _started = True
-    when_imported("torch", _hook_torch)
+    for framework in FRAMEWORKS:
+        when_imported(framework, lambda name=framework: _use(name))  # type: ignore[misc]
 
 
 def step() -> None:
     """Mark the end of a step in a loop with no optimiser. From the first call on, only these count."""
-    if not _is_compiling() and (recorder := _current_recorder()) is not None:
-        recorder.explicit_step()
+    if not _is_traced():
+        _record("explicit_step")
 
 
 class section:
@@ -45,12 +48,12 @@ class section:
         self.name = name
 
     def __enter__(self) -> None:
-        if not _is_compiling() and (recorder := _current_recorder()) is not None:
-            recorder.enter_section(self.name)
+        if not _is_traced():
+            _record("enter_section", self.name)
 
     def __exit__(self, *exception: object) -> None:
-        if not _is_compiling() and _recorder is not None:
-            _recorder.leave_section(self.name)
+        if not _is_traced():
+            _record("leave_section", self.name)
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         import functools
@@ -64,30 +67,33 @@ class section:
         return timed
 
 
-def _not_compiling() -> bool:
-    return False
+def _record(action: str, *names: object) -> None:
+    if (agent := _agent or current_agent()) is not None:
+        try:
+            if agent.on or agent.revive():
+                getattr(agent.recorder, action)(*[str(name)[:100] for name in names])
+        except Exception as error:
+            agent.fault(error)
 
 
-_is_compiling: Callable[[], bool] = _not_compiling
+def current_agent() -> Agent | None:
+    """None if it has been disabled."""
+    global _agent
+    start()
+    if _started and _agent is None:
+        from stepwatch.agent.agent import Agent
+
+        _agent = Agent()
+    return _agent
 
 
-def _current_recorder() -> Recorder | None:
-    global _recorder
-    if _recorder is None:
-        start()
-        if _started and _recorder is None:
-            from stepwatch.agent.recorder import Recorder
+def _use(framework: str) -> None:
+    global _is_traced
+    from stepwatch.agent.process import wrapping
 
-            _recorder = Recorder()
-    return _recorder
-
-
-def _hook_torch() -> None:
-    global _is_compiling
-    from stepwatch.agent import hooks, wrapping
-
-    recorder = _current_recorder()
-    if recorder is not None:
-        _is_compiling = sys.modules["torch"].compiler.is_compiling
+    __import__(module := f"stepwatch.agent.frameworks.{framework}.framework")
+    if (agent := current_agent()) is not None:
+        agent.use(sys.modules[module].FRAMEWORK)
+        _is_traced = wrapping.is_traced
         wrapping.hide_from_compiler(step, section.__init__, section.__enter__, section.__exit__)
-        hooks.install(recorder)
+        wrapping.hide_from_compiler(_record, callees=True)

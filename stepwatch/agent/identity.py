@@ -1,7 +1,5 @@
 """What the process calls itself. All ranks of a run come to the same name without talking."""
 
-from __future__ import annotations
-
 import os
 import re
 import socket
@@ -9,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Mapping
 
-from stepwatch.agent.wire import Message
+from stepwatch.protocol import Message
 
 # Scripts whose name says nothing about the job, so that their folder names it.
 _VAGUE_SCRIPTS = ("__main__", "main")
@@ -39,8 +37,7 @@ _RANK_VARIABLES = (
 _RUN_VARIABLES = ("SLURM_JOB_ID", "OMPI_MCA_ess_base_jobid", "TORCHELASTIC_RUN_ID", "MASTER_PORT")
 
 
-def identity() -> Message:
-    rank, world_size = rank_and_world_size()
+def identity(rank: int, world_size: int) -> Message:
     script = (getattr(sys, "argv", None) or [""])[0]
     return {
         "name": workload_name(os.environ, script, socket.gethostname()),
@@ -76,9 +73,6 @@ def _script_name(script: str) -> str:
 
 
 def rank_and_world_size() -> tuple[int, int]:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
     for rank, size in _RANK_VARIABLES:
         if all(re.fullmatch(r"[0-9]{1,9}", os.environ.get(name, "")) for name in (rank, size)):
             return int(os.environ[rank]), int(os.environ[size])

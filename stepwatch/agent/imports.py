@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import Any, TypeVar
 
     F = TypeVar("F", bound=Callable[..., Any])
@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 # it. Python has no other way to keep a wrapper from being named as the caller.
 WRAPPER_FILE = "<stepwatch wrapper, skipped like importlib._bootstrap>"
 
+_renamed: dict[CodeType, CodeType] = {}
 _callbacks: dict[str, list[Callable[[], None]]] = {}
 
 
 def skip_in_warnings(function: F) -> F:
-    function.__code__ = function.__code__.replace(co_filename=WRAPPER_FILE)
+    code = function.__code__
+    function.__code__ = _renamed.get(code) or _renamed.setdefault(
+        code, code.replace(co_filename=WRAPPER_FILE)
+    )
     return function
 
 
@@ -44,7 +48,7 @@ def _notify(callback: Callable[[], None], name: str) -> None:
     try:
         callback()
     except Exception as error:
-        from stepwatch.agent.errors import from_signal_handler
+        from stepwatch.agent.process.errors import from_signal_handler
 
         if from_signal_handler(error):
             raise

@@ -1,7 +1,5 @@
 """The training thread's stack: whose code a frame is, the line to blame, and sampling during a window."""
 
-from __future__ import annotations
-
 import functools
 import gc
 import os
@@ -12,11 +10,10 @@ from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
-from stepwatch.agent import private
+from stepwatch.agent.frameworks.torch import private
 from stepwatch.agent.imports import WRAPPER_FILE
-from stepwatch.agent.native_stack import inside_torch
-from stepwatch.agent.threads import HiddenThread
-from stepwatch.agent.wire import Message
+from stepwatch.agent.process.threads import HiddenThread
+from stepwatch.protocol import Message
 
 SAMPLE_SECONDS = 0.002
 MAX_DEPTH = 200
@@ -65,7 +62,7 @@ def calling_site() -> Site | None:
     return fallback
 
 
-def standing_of(thread: int) -> list[Message]:
+def stack_of(thread: int) -> list[Message]:
     """Where a thread stands, innermost first: in the user's code or, failing that, in libraries."""
     sites: dict[str, list[Message]] = {"user": [], "library": []}
     for frame in _frames_of(thread):
@@ -103,22 +100,14 @@ def frame_of(thread: int) -> FrameType | None:
         gc.enable()
 
 
-def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
 
 
 def _frames_of(thread: int) -> list[FrameType]:
-    return list(_outwards(frame_of(thread)))
-
-
-def in_operator() -> bool:
-    """Whether this thread runs inside one of torch's operators, such as a custom `autograd.Function`."""
-    functions = (
-        (frame.f_globals.get("__name__"), frame.f_code.co_name) for frame in _outwards(sys._getframe(1))
-    )
-    return inside_torch() or private.CUSTOM_FUNCTION_FRAME in functions
+    return list(outwards(frame_of(thread)))
 
 
 def may_interrupt(frame: FrameType | None) -> bool:
@@ -127,7 +116,7 @@ def may_interrupt(frame: FrameType | None) -> bool:
         each.f_code.co_filename.startswith(_AGENT)
         or each.f_code.co_name == "__del__"
         or each.f_globals.get("__name__") in ("weakref", "_weakrefset")
-        for each in _outwards(frame)
+        for each in outwards(frame)
     )
 
 

@@ -8,28 +8,31 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stepwatch.analysis import breakdowns, ledger, operators, readers
-from stepwatch.analysis.case import Case
-from stepwatch.analysis.costs import divided, lost_seconds, pace
-from stepwatch.analysis.cpu_costs import measure_cpu
-from stepwatch.analysis.defects import Defect, find_defect, missing_kernel_ratio
-from stepwatch.analysis.device_costs import measure_device
+from stepwatch.analysis import readers
+from stepwatch.analysis.causes.cause import Evidence
+from stepwatch.analysis.chart import TimelineChart, draw
+from stepwatch.analysis.diagnose import ledger
+from stepwatch.analysis.diagnose.live import judge_costs
+from stepwatch.analysis.diagnose.step_totals import judged_by_totals
+from stepwatch.analysis.diagnose.verdict import no_verdict, reach_verdict
 from stepwatch.analysis.errors import TraceError
-from stepwatch.analysis.evidence import JobFacts, Timers
-from stepwatch.analysis.files import DEFAULT_MAX_BYTES, Progress, Source
-from stepwatch.analysis.intervals import total, union
-from stepwatch.analysis.kernel_classes import STREAMING_CLASSES, kernel_class, misses_tensor_cores
-from stepwatch.analysis.live import judge_costs
-from stepwatch.analysis.occupancy import by_device
-from stepwatch.analysis.pacing import Pacing, find_pacing
-from stepwatch.analysis.per_device import of_device
-from stepwatch.analysis.picture import Picture, draw
-from stepwatch.analysis.results import Analysis, Costs, DeviceVerdict, Kernel, Verdict
-from stepwatch.analysis.steps import measured_micro_batches, step_times
+from stepwatch.analysis.measure import breakdowns, operators
+from stepwatch.analysis.measure.busy import by_device
+from stepwatch.analysis.measure.costs import divided, lost_seconds, pace
+from stepwatch.analysis.measure.cpu import measure_cpu
+from stepwatch.analysis.measure.defects import Defect, find_defect, missing_kernel_ratio
+from stepwatch.analysis.measure.device import measure_device
+from stepwatch.analysis.measure.steps import StepBounds, find_step_bounds, measured_micro_batches, step_times
+from stepwatch.analysis.measure.totals import kernel_totals, usage
+from stepwatch.analysis.readers.source import DEFAULT_MAX_BYTES, Progress, Source
+from stepwatch.analysis.roofline.flops import with_flops
 from stepwatch.analysis.thresholds import FINDING_SHARE
-from stepwatch.analysis.timeline import Timeline, Work
-from stepwatch.analysis.totals import kernel_totals, usage
-from stepwatch.analysis.verdict import no_verdict, reach_verdict
+from stepwatch.analysis.timeline.classify import STREAMING_CLASSES, kernel_class, misses_tensor_cores
+from stepwatch.analysis.timeline.intervals import total, union
+from stepwatch.analysis.timeline.model import Timeline, Work
+from stepwatch.analysis.timeline.split import of_device
+from stepwatch.records.analysis import Analysis, Costs, DeviceVerdict, Kernel, Verdict
+from stepwatch.records.job import DeviceCounters, JobFacts, Timers
 
 
 def analyze_file(
@@ -45,7 +48,7 @@ def analyze_and_draw(
     max_bytes: int = DEFAULT_MAX_BYTES,
     progress: Progress | None = None,
     wanted: Callable[[Analysis], bool] = lambda analysis: True,
-) -> tuple[Analysis, Picture | None]:
+) -> tuple[Analysis, TimelineChart | None]:
     """With its picture from the same reading, if the file has a timeline and the picture is `wanted`."""
     report, picture = progress or (lambda stage, done: None), None
     # A file's name need not be valid UTF-8, but JSON must be.
@@ -62,7 +65,7 @@ def analyze_and_draw(
             raise TraceError(f"{path}: {error}") from None
         except OverflowError:
             raise TraceError(f"{path}: it holds a number too large to be real") from None
-        del found  # or the collector would scan it all on waking
+        del found  # otherwise the collector would scan all of it when it is turned on again
     return replace(analysis, source=source), picture
 
 
@@ -77,9 +80,9 @@ def read_file(path: Path, max_bytes: int, report: Progress) -> Timeline:
 def analyze_timeline(timeline: Timeline) -> Analysis:
     devices, kernels = by_device(timeline.work), kernel_totals(timeline)
     judged = _judged_part(timeline, devices)
-    pacing, missing, defect, costs, verdict = _examine(judged, devices, kernels)
+    bounds, missing, defect, costs, verdict = _examine(judged, devices, kernels)
     notes = [f"The verdict is for the busiest of {len(devices)} devices."] if len(devices) > 1 else []
-    steps, used = step_times(judged, pacing), usage(timeline, devices)
+    steps, used = step_times(judged, bounds), usage(timeline, devices)
     launched, trees = breakdowns.Launched(judged.work), operators.call_trees(timeline)
     analysis = Analysis(
         format=timeline.format,
@@ -112,11 +115,11 @@ def analyze_timeline(timeline: Timeline) -> Analysis:
         ai_cpu_kernels=timeline.ai_cpu_kernels,
         devices=_device_verdicts(timeline, devices, verdict) if len(devices) > 1 else (),
     )
+    if timeline.step_totals:
+        return judged_by_totals(analysis, timeline, timeline.step_totals)
     if (defect and defect.name != "too_short") or not any(operator.inputs for operator in timeline.operators):
         return analysis
-    from stepwatch.analysis.flops import with_flops  # most traces have no shapes
-
-    return with_flops(analysis, timeline, trees, pacing)
+    return with_flops(analysis, timeline, trees, bounds)
 
 
 def _judged_part(timeline: Timeline, devices: list[list[Work]]) -> Timeline:
@@ -127,7 +130,7 @@ def _judged_part(timeline: Timeline, devices: list[list[Work]]) -> Timeline:
 
 
 class _Examination(NamedTuple):
-    pacing: Pacing
+    bounds: StepBounds
     missing_kernel_ratio: float | None
     defect: Defect | None
     costs: Costs | None
@@ -135,12 +138,12 @@ class _Examination(NamedTuple):
 
 
 def _examine(timeline: Timeline, devices: list[list[Work]], kernels: tuple[Kernel, ...]) -> _Examination:
-    pacing = find_pacing(timeline)
-    missing = missing_kernel_ratio(timeline, pacing)
-    if defect := find_defect(timeline, pacing, missing):
-        return _Examination(pacing, missing, defect, None, no_verdict(defect.note))
-    costs = _with_kernel_names(_measure(timeline, devices, pacing), kernels)
-    return _Examination(pacing, missing, None, costs, _judge(timeline, costs))
+    bounds = find_step_bounds(timeline)
+    missing = missing_kernel_ratio(timeline, bounds)
+    if defect := find_defect(timeline, bounds, missing):
+        return _Examination(bounds, missing, defect, None, no_verdict(defect.note))
+    costs = _with_kernel_names(_measure(timeline, devices, bounds), kernels)
+    return _Examination(bounds, missing, None, costs, _judge(timeline, costs))
 
 
 def _device_verdicts(
@@ -176,12 +179,12 @@ def _with_kernel_names(costs: Costs, kernels: tuple[Kernel, ...]) -> Costs:
     return replace(costs, mix=replace(costs.mix, fp32_kernel=fp32, streaming_kernel=streaming))
 
 
-def _measure(timeline: Timeline, devices: list[list[Work]], pacing: Pacing) -> Costs:
+def _measure(timeline: Timeline, devices: list[list[Work]], bounds: StepBounds) -> Costs:
     totals = (
-        measure_cpu(timeline, pacing) if timeline.on_cpu else measure_device(timeline, devices[0], pacing)
+        measure_cpu(timeline, bounds) if timeline.on_cpu else measure_device(timeline, devices[0], bounds)
     )
     return replace(
-        divided(totals, measured_micro_batches(timeline, pacing, totals)),
+        divided(totals, measured_micro_batches(timeline, bounds, totals)),
         has_steps=bool(timeline.steps),
         baseline=timeline.record.baseline if timeline.record else Timers(),
         peer_group=timeline.record.facts.peer_group if timeline.record else None,
@@ -192,10 +195,10 @@ def _judge(timeline: Timeline, costs: Costs) -> Verdict:
     record = timeline.record
     if record and pace(record.baseline):
         return judge_costs(record.baseline, record.counters, record.facts, costs)
-    device = "cpu" if costs.on_cpu else "npu" if timeline.format == "ascend" else "cuda"
+    device = "cpu" if costs.on_cpu else timeline.device_type
     facts = record.facts if record else JobFacts(device, timeline.device_name)
-    case = Case(facts, None, record.counters if record else None, costs)
-    return reach_verdict(ledger.as_measured(costs), case, _blind_spots(timeline, costs))
+    evidence = Evidence(facts, None, (record and record.counters) or DeviceCounters(), costs)
+    return reach_verdict(ledger.as_measured(costs), evidence, _blind_spots(timeline, costs))
 
 
 def _blind_spots(timeline: Timeline, costs: Costs) -> list[str]:
@@ -206,8 +209,8 @@ def _blind_spots(timeline: Timeline, costs: Costs) -> list[str]:
         )
     if not timeline.steps:
         notes.append("The trace marks no steps, so any set-up and warm-up in it count too.")
-    if timeline.format == "ascend" and not timeline.calls:
-        return notes  # its reader says that the host is missing
+    if timeline.lacks_host:
+        return notes
     if lost_seconds(costs, "unknown") >= FINDING_SHARE * costs.seconds:
         notes.append("Launched work waited on something that the trace lacks, such as another process.")
     stalls = lost_seconds(costs, "host_code") >= FINDING_SHARE * costs.seconds

@@ -4,8 +4,8 @@ from math import sqrt
 from statistics import fmean, variance
 
 from stepwatch.analysis import thresholds
-from stepwatch.analysis.results import Analysis, Change, Comparison
-from stepwatch.analysis.wording import clipped, duration
+from stepwatch.records.analysis import Analysis, Change, Comparison
+from stepwatch.text import clipped, duration
 
 _MOST_CHANGES = 10
 _SUMMARY_NAME_WIDTH = 60
@@ -30,7 +30,9 @@ def compare(before: Analysis, after: Analysis) -> Comparison:
     causes = kernels = operators = _NO_CHANGES
     if not (before.defect or after.defect):
         smallest = thresholds.SMALLEST_CHANGE * earlier
-        lines = {finding.cause: finding.where for finding in (*before.findings, *after.findings)}
+        lines: dict[str, str | None] = {
+            finding.cause: finding.where for finding in (*before.findings, *after.findings)
+        }
         causes = _changes(_ledger_seconds(before, earlier), _ledger_seconds(after, later), smallest, lines)
         smallest = thresholds.SMALLEST_KERNEL_CHANGE * earlier
         kernels = _changes(_kernel_seconds(before), _kernel_seconds(after), smallest, {})

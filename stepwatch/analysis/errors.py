@@ -1,4 +1,4 @@
-from stepwatch.analysis.wording import one_line
+from stepwatch.text import one_line
 
 
 class TraceError(Exception):

@@ -1,4 +1,4 @@
-"""Every number that the rules judge by. Shares are of the step time unless they say otherwise."""
+"""The numbers that verdicts are reached by. Shares are of the step time unless they say otherwise."""
 
 # When lost time becomes a finding.
 FINDING_SHARE = 0.15

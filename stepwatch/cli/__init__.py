@@ -3,6 +3,8 @@
 import sys
 from importlib import import_module
 
+import typer
+
 from stepwatch import __version__
 from stepwatch.cli.errors import UserError
 from stepwatch.text import printable
@@ -36,22 +38,14 @@ def main() -> None:
         print(f"stepwatch {__version__}")
         return
     try:
-        if arguments[:1] == ["serve"]:
-            from stepwatch.cli.serve_start import plain_options, start
-
-            if (options := plain_options(arguments[1:])) is not None:
-                start(options)
-                return
-        _run_with_typer(arguments)
+        _run(arguments)
     except UserError as error:
         _fail(str(error), error.status)
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def _run_with_typer(arguments: list[str]) -> None:
-    import typer
-
+def _run(arguments: list[str]) -> None:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(
         help="Which accelerators are wasted, why, and at which line of code.",

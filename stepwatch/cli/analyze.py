@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -11,15 +10,16 @@ import msgspec
 import typer
 
 from stepwatch.analysis.analyze import analyze_and_draw, read_file
+from stepwatch.analysis.chart import TimelineChart, draw
+from stepwatch.analysis.diagnose.stragglers import blame_stragglers, describe_straggler, find_stragglers
 from stepwatch.analysis.errors import TraceError
-from stepwatch.analysis.files import DEFAULT_MAX_BYTES
-from stepwatch.analysis.picture import Picture, draw
 from stepwatch.analysis.readers import folder_reader
-from stepwatch.analysis.results import Analysis
-from stepwatch.analysis.stragglers import blame_stragglers, describe_straggler, find_stragglers
-from stepwatch.analysis.wording import clipped
+from stepwatch.analysis.readers.source import DEFAULT_MAX_BYTES
 from stepwatch.cli.errors import UserError
-from stepwatch.cli.render import optional_duration, plain, print_analysis, print_json, print_table
+from stepwatch.cli.render import optional_duration, print_analysis, print_json, print_table
+from stepwatch.cli.terminal import show_progress
+from stepwatch.records.analysis import Analysis
+from stepwatch.text import clipped, printable
 
 _MIB = 1024**2
 _TRACE_SUFFIXES = (".json", ".json.gz")
@@ -49,7 +49,7 @@ def command(
         print_json({"schema": 1, "analyses": analyses, "stragglers": stragglers})
     else:
         for straggler in stragglers:
-            print(f"{plain(describe_straggler(straggler))}\n")
+            print(f"{printable(describe_straggler(straggler))}\n")
         _print_overview(analyses)
 
 
@@ -80,25 +80,18 @@ def analyze_path(path: Path, max_mib: int = DEFAULT_MAX_MIB) -> Analysis:
     return _read(path, max_mib, lambda analysis: False)[0]
 
 
-def _read(path: Path, max_mib: int, wanted: Callable[[Analysis], bool]) -> tuple[Analysis, Picture | None]:
-    on_terminal = sys.stderr.isatty()
-
-    def show(stage: str, done: float) -> None:
-        print(
-            f"\r\x1b[K{done:4.0%} {stage} {clipped(plain(path.name), 50)}",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+def _read(
+    path: Path, max_mib: int, wanted: Callable[[Analysis], bool]
+) -> tuple[Analysis, TimelineChart | None]:
+    def progress(stage: str, done: float) -> None:
+        show_progress(f"{done:4.0%} {stage} {clipped(path.name, 50)}")
 
     try:
-        progress = show if on_terminal else None
         return analyze_and_draw(path, max_bytes=max_mib * _MIB, progress=progress, wanted=wanted)
     except TraceError as error:
         raise UserError(str(error)) from None
     finally:
-        if on_terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        show_progress()
 
 
 def picture_of(analysis: Analysis, max_mib: int = DEFAULT_MAX_MIB) -> bytes | None:
@@ -179,5 +172,5 @@ def _print_overview(analyses: list[Analysis]) -> None:
     ]
     print_table(("Trace", "Rank", "Step", "Useful", "Cause", "Lost", "Where"), rows, leading_gap=False)
     least_useful = _least_useful(analyses)
-    print(f"\nLeast useful time: {plain(least_useful.source)}\n")
+    print(f"\nLeast useful time: {printable(least_useful.source or '')}\n")
     print_analysis(least_useful)

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from stepwatch.agent import wire
+from stepwatch import protocol
 from stepwatch.cli.errors import UserError
 
 MAX_ANSWER_BYTES = 256 << 20
@@ -12,18 +12,18 @@ _BAD_INPUT = ("no_workload", "no_window", "bad_message")
 
 
 def no_daemon() -> str:
-    return f"no daemon answers at {' or '.join(wire.socket_candidates())}"
+    return f"no daemon answers at {' or '.join(protocol.socket_candidates())}"
 
 
-def ask(question: wire.Message, timeout: float = 30.0) -> dict[str, Any]:
-    connection = wire.connect(timeout)
+def ask(question: protocol.Message, timeout: float = 30.0) -> dict[str, Any]:
+    connection = protocol.connect(timeout)
     if connection is None:
         elsewhere = "" if os.environ.get("STEPWATCH_SOCKET") else ", or name its socket in STEPWATCH_SOCKET"
         raise UserError(f"{no_daemon()}; start one with `stepwatch serve`{elsewhere}", status=1)
     with connection:
         try:
-            wire.send(connection, question)
-            answer = wire.receive(connection, MAX_ANSWER_BYTES)
+            protocol.send(connection, question)
+            answer = protocol.receive(connection, MAX_ANSWER_BYTES)
         except (OSError, ValueError) as error:
             raise UserError(f"the daemon gave no answer: {error}", status=1) from None
     if answer.get("type") == "error":

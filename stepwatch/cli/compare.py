@@ -10,11 +10,11 @@ import msgspec
 import typer
 
 from stepwatch.analysis.compare import compare
-from stepwatch.analysis.results import Analysis
 from stepwatch.cli.analyze import AsJson, HtmlFile, analyze_path, picture_of, refuse_overwriting, write_report
 from stepwatch.cli.client import ask
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.render import print_comparison, print_json
+from stepwatch.records.analysis import Analysis
 
 
 def command(

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli.errors import UserError
-from stepwatch.daemon.toml_file import SettingsError
-from stepwatch.dashboards.files import generate
+from stepwatch.config.files import SettingsError
+from stepwatch.dashboards.generate import generate
 from stepwatch.dashboards.settings import Settings, load
+from stepwatch.files import write_atomically
 
 
 def command(
@@ -29,10 +30,8 @@ def command(
 
 def _write(path: Path, text: str) -> None:
     """Whole or not at all, since Grafana and Prometheus may be watching the folder."""
-    draft = path.with_name(f".{path.name}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
+        write_atomically(path, text.encode())
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None

@@ -1,6 +1,5 @@
 """`stepwatch install-agent`."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import typer
 
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.run import BOOT_FOLDER
+from stepwatch.files import write_atomically
 
 PTH_NAME = "stepwatch-agent"
 _MARK = b"Stepwatch's agent"
@@ -79,7 +79,7 @@ def _site_packages(python: str) -> Path:
 def _write_agent(folder: Path) -> None:
     """File by file, so that a mount of the folder and the jobs that use it survive an upgrade."""
     package = BOOT_FOLDER.parents[1]
-    for source in (*sorted(package.glob("agent/*.py")), package / "__init__.py"):
+    for source in (*sorted(package.glob("agent/**/*.py")), package / "protocol.py", package / "__init__.py"):
         _write(folder / "lib" / "stepwatch" / source.relative_to(package), source.read_bytes())
     _write(folder / "sitecustomize.py", (BOOT_FOLDER / "sitecustomize.py").read_bytes())
 
@@ -90,7 +90,4 @@ def _write(path: Path, content: bytes) -> None:
         if not folder.exists():
             folder.mkdir()
             folder.chmod(0o755)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(content)
-    draft.chmod(0o644)
-    draft.replace(path)
+    write_atomically(path, content)

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from stepwatch.cli.client import ask
-from stepwatch.cli.errors import UserError
-from stepwatch.daemon import values
+from stepwatch.cli.errors import UserError, parsed_option
+from stepwatch.config import values
 
 
 def command(
@@ -22,10 +22,6 @@ def command(
         ask({"type": "pause", "seconds": 0})
         print("The daemon reads the devices again.")
         return
-    duration = "10m" if duration is None else duration
-    try:
-        seconds = values.duration("1s", "1d")(duration)
-    except ValueError as error:
-        raise UserError(f"the pause is {duration!r}, but {error}") from None
+    seconds = parsed_option("the pause", values.duration("1s", "1d"), "10m" if duration is None else duration)
     ask({"type": "pause", "seconds": seconds})
     print(f"The daemon has let go of the driver for {seconds:g} s, or until `stepwatch pause --resume`.")

@@ -13,20 +13,22 @@ from typing import Annotated
 import typer
 
 from stepwatch.analysis.errors import TraceError
-from stepwatch.analysis.files import DEFAULT_MAX_BYTES, read_text
-from stepwatch.analysis.peaks import Peaks
-from stepwatch.analysis.tables import decoded
+from stepwatch.analysis.readers.source import DEFAULT_MAX_BYTES, read_text
+from stepwatch.analysis.readers.tables import decoded
 from stepwatch.cli.errors import UserError
-from stepwatch.cli.render import plain, print_json, print_peaks
+from stepwatch.cli.render import print_json, print_peaks
+from stepwatch.cli.terminal import show_progress
+from stepwatch.config.files import SettingsError
 from stepwatch.daemon import settings
 from stepwatch.daemon.devices.cpu import CpuDevice
 from stepwatch.daemon.devices.sampler import Sampler
-from stepwatch.daemon.peaks import StoredPeaks, save_peaks
-from stepwatch.daemon.toml_file import SettingsError
+from stepwatch.daemon.store.peaks import StoredPeaks, save_peaks
 from stepwatch.peak import ARITHMETICS, LINKS, cutlass_profiler
 from stepwatch.peak.choice import choose, use_of
 from stepwatch.peak.meter import READING_SECONDS
-from stepwatch.readings import Device, Sweep
+from stepwatch.records.devices import Device, Sweep
+from stepwatch.records.peaks import Peaks
+from stepwatch.text import printable
 
 _WATCH_SECONDS = 0.3  # for a mean utilisation
 
@@ -136,7 +138,7 @@ def _measure(chosen: list[Device], wanted: Sequence[str], seconds: float) -> Ite
         if each.kind == "gpu" and "tensor_active" not in each.unsupported:
             with readers.as_the_daemon_does(each) as read:
                 peaks = benchmark.calibrated(peaks, read)
-        _end_progress()
+        show_progress()
         yield peaks
 
 
@@ -154,18 +156,15 @@ def _by_cutlass(device: Device, results: Path | None) -> Peaks:
             f"{results or cutlass_profiler.PROGRAM}: {error}", status=2 if results else 1
         ) from None
     finally:
-        _end_progress()
+        show_progress()
     return peaks
 
 
-def _end_progress() -> None:
-    if sys.stderr.isatty():
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
 def _show(device: Device, stage: str, done: float | None = None) -> None:
-    line = plain(f"{device.model}: {stage}" if done is None else f"{done:4.0%} {device.model}: {stage}")
-    print(f"\r\x1b[K{line}" if sys.stderr.isatty() else f"{line}\n", end="", file=sys.stderr, flush=True)
+    line = f"{device.model}: {stage}" if done is None else f"{done:4.0%} {device.model}: {stage}"
+    show_progress(line)
+    if not sys.stderr.isatty():  # a measurement takes minutes, so a log gets the stages too
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 def _save(peaks: Peaks, state_dir: Path, is_whole: bool) -> None:
@@ -174,4 +173,4 @@ def _save(peaks: Peaks, state_dir: Path, is_whole: bool) -> None:
         path = save_peaks(peaks.over(earlier) if earlier else peaks, state_dir)
     except OSError as error:
         raise UserError(f"{state_dir}: the results are not stored: {error.strerror}", status=1) from None
-    print(plain(f"Stored in {path}"), file=sys.stderr)
+    print(printable(f"Stored in {path}"), file=sys.stderr)

@@ -5,11 +5,12 @@ from typing import Annotated
 import msgspec
 import typer
 
-from stepwatch.analysis.results import Analysis
 from stepwatch.cli.client import ask
-from stepwatch.cli.errors import UserError
-from stepwatch.cli.render import plain, print_analysis, print_json
-from stepwatch.daemon.values import duration
+from stepwatch.cli.errors import UserError, parsed_option
+from stepwatch.cli.render import print_analysis, print_json
+from stepwatch.config.values import duration
+from stepwatch.records.analysis import Analysis
+from stepwatch.text import printable
 
 
 def command(
@@ -28,10 +29,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Open one window now, and print its analysis. It does not count against the budget."""
-    try:
-        seconds = duration("1s", "1d")(timeout)
-    except ValueError as error:
-        raise UserError(f"--timeout is {timeout!r}, but {error}") from None
+    seconds = parsed_option("--timeout", duration("1s", "1d"), timeout)
     question = {
         "workload": workload,
         "rank": rank,
@@ -56,4 +54,4 @@ def command(
         return
     print_analysis(analysis)
     if window["trace"]:
-        print(f"\nWindow #{summary['id']}, from step {summary['first_step']}: {plain(window['trace'])}")
+        print(f"\nWindow #{summary['id']}, from step {summary['first_step']}: {printable(window['trace'])}")

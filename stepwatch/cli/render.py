@@ -1,16 +1,15 @@
 """Analyses as text for a terminal."""
 
-import os
-import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
 
 import msgspec
 
-from stepwatch.analysis.ncu_command import COMMAND_START
-from stepwatch.analysis.peaks import Peaks, Rate
-from stepwatch.analysis.results import (
+from stepwatch import text
+from stepwatch.analysis.vendors.nvidia import COMMAND_START
+from stepwatch.cli.terminal import show, table, width
+from stepwatch.records.analysis import (
     Analysis,
     Change,
     Comparison,
@@ -20,13 +19,13 @@ from stepwatch.analysis.results import (
     PipeUse,
     Roofline,
     Row,
+    Shares,
 )
-from stepwatch.analysis.wording import clipped, count, counted, duration, size
-from stepwatch.text import printable
+from stepwatch.records.peaks import Peaks, Rate
+from stepwatch.text import clipped, count, counted, duration, printable, size
 
 _TOP_ROWS = 8
 _BAR_WIDTH = 30
-_WIDEST = 120
 _HEADLINES = {
     "none": "healthy, no cause loses much time",
     "unknown": "the evidence is too poor to name a cause",
@@ -38,11 +37,6 @@ _ROOF_SOURCES = {
 }
 
 
-def plain(text: object) -> str:
-    """Text that a terminal shows and does not act on. Print it as it is, not as rich markup."""
-    return printable(str(text))
-
-
 def print_json(value: object) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
@@ -52,7 +46,7 @@ def print_analysis(analysis: Analysis) -> None:
     headline = (
         _HEADLINES.get(analysis.cause) if analysis.ledger else "this report has no timeline to judge by"
     )
-    _line(f"Verdict: {analysis.cause}" + (f" ({headline})" if headline else ""), bold=True)
+    show(f"Verdict: {analysis.cause}" + (f" ({headline})" if headline else ""), bold=True)
     _paragraph(_overview(analysis))
     print_findings(analysis.findings)
     _print_notes(analysis.notes)
@@ -79,26 +73,26 @@ def print_analysis(analysis: Analysis) -> None:
         print_table(("Allocating operator", "Allocations", "Total"), rows)
         if memory.peak_allocated_bytes:
             reserved = f", {size(memory.peak_reserved_bytes)} reserved" if memory.peak_reserved_bytes else ""
-            _line(f"Peak memory: {size(memory.peak_allocated_bytes)} allocated{reserved}.")
+            show(f"Peak memory: {size(memory.peak_allocated_bytes)} allocated{reserved}.")
 
 
 def print_findings(findings: Sequence[Finding]) -> None:
     for finding in findings:
         place = f" at {finding.where}" if finding.where else ""
         function = f" in {finding.site.function}" if finding.site else ""
-        _line("")
-        _line(f"{finding.cause}: {finding.lost_ratio:.0%} of the time lost{place}{function}", bold=True)
+        show()
+        show(f"{finding.cause}: {finding.lost_ratio:.0%} of the time lost{place}{function}", bold=True)
         _paragraph(finding.evidence, "  ")
         _paragraph(finding.advice, "  ")
         if finding.max_speedup:
-            _line(f"  Fixing this alone makes steps at most {finding.max_speedup:.2f} times as fast.")
+            show(f"  Fixing this alone makes steps at most {finding.max_speedup:.2f} times as fast.")
 
 
 def print_comparison(comparison: Comparison) -> None:
     _paragraph(comparison.summary)
     if comparison.spread_ratio is not None:
-        _line(f"Spread between steps: {comparison.spread_ratio:.1%}.")
-    _line(f"Verdict: {comparison.before_cause} before, {comparison.after_cause} after.")
+        show(f"Spread between steps: {comparison.spread_ratio:.1%}.")
+    show(f"Verdict: {comparison.before_cause} before, {comparison.after_cause} after.")
     _print_notes(comparison.notes)
     _print_changes("Cause", comparison.causes)
     _print_changes("Kernel", comparison.kernels)
@@ -106,7 +100,7 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def print_peaks(peaks: Peaks) -> None:
-    _line(f"{peaks.device_name} ({peaks.uuid}), by {peaks.tool}", bold=True)
+    show(f"{peaks.device_name} ({peaks.uuid}), by {peaks.tool}", bold=True)
     products = [
         (f"{name} {kind}", _rate(rate.per_second, "FLOP/s"), "x".join(map(str, rate.shape)), *_readings(rate))
         for name in peaks.burst
@@ -119,7 +113,7 @@ def print_peaks(peaks: Peaks) -> None:
         for name, rate in peaks.bandwidth.items()
     ]
     print_table(("Bandwidth", "Rate", "Buffer", "Clock", "Power"), links)
-    _line("")
+    show()
     for why in dict.fromkeys(peaks.skipped.values()):
         _paragraph(
             f"Skipped {', '.join(name for name in peaks.skipped if peaks.skipped[name] == why)}: {why}"
@@ -128,16 +122,9 @@ def print_peaks(peaks: Peaks) -> None:
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, leading_gap: bool = True) -> None:
     """The first column is a name, which is cut to fit. The others are aligned right."""
-    if not rows:
-        return
-    table = [[plain(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    name_width = min(widths[0], max(len(header[0]), 20, _width() - sum(width + 2 for width in widths[1:])))
-    if leading_gap:
-        _line("")
-    for number, (name, *cells) in enumerate(table):
-        figures = "".join(cell.rjust(width + 2) for cell, width in zip(cells, widths[1:], strict=True))
-        _line(clipped(name, name_width).ljust(name_width) + figures, bold=number == 0)
+    if rows:
+        print(end="\n" * leading_gap)
+        show(table(header, rows, figures=range(1, len(header))))
 
 
 def optional_duration(seconds: float | None) -> str:
@@ -161,12 +148,12 @@ def _overview(analysis: Analysis) -> str:
     return "; ".join(parts)
 
 
-def _print_ledger(ledger: dict[str, float]) -> None:
-    _line("")
-    _line("Where the time goes", bold=True)
+def _print_ledger(ledger: Shares) -> None:
+    show()
+    show("Where the time goes", bold=True)
     for name, share in ledger.items():
         if round(share, 3):
-            _line(f"{name:<14}{share:>7.1%}  {'█' * round(share * _BAR_WIDTH)}".rstrip())
+            show(f"{name:<14}{share:>7.1%}  {'█' * round(share * _BAR_WIDTH)}".rstrip())
 
 
 def _print_devices(devices: Sequence[DeviceVerdict]) -> None:
@@ -175,9 +162,9 @@ def _print_devices(devices: Sequence[DeviceVerdict]) -> None:
             each.device,
             f"{each.kernel_count:,}",
             duration(each.busy_seconds),
-            _share(each.ledger.get("useful")),
+            percent(each.ledger.get("useful")),
             each.cause,
-            _share(each.findings[0].lost_ratio if each.findings else None),
+            percent(each.findings[0].lost_ratio if each.findings else None),
         )
         for each in devices
     ]
@@ -189,7 +176,7 @@ def _print_pipes(uses: Sequence[PipeUse]) -> None:
         (
             use.name,
             duration(use.seconds),
-            *map(_share, (use.cube_ratio, use.vector_ratio, use.scalar_ratio, use.transfer_ratio)),
+            *map(percent, (use.cube_ratio, use.vector_ratio, use.scalar_ratio, use.transfer_ratio)),
             use.bound,
         )
         for use in uses[:_TOP_ROWS]
@@ -207,8 +194,8 @@ def _print_roofline(roofline: Roofline) -> None:
         "DRAM": [_rate(entry.bytes_per_second.get("dram"), "B/s") for entry in shown],
         "FLOP/B": [count(entry.intensity["dram"]) if entry.intensity.get("dram") else "-" for entry in shown],
         "Bound": [entry.bound or "-" for entry in shown],
-        "Of roof": [_share(entry.roof_ratio) for entry in shown],
-        "Occupancy": [_share(entry.occupancy_ratio) for entry in shown],
+        "Of roof": [percent(entry.roof_ratio) for entry in shown],
+        "Occupancy": [percent(entry.occupancy_ratio) for entry in shown],
     }
     columns = {title: cells for title, cells in columns.items() if set(cells) != {"-"}}
     print_table(list(columns), list(zip(*columns.values(), strict=True)))
@@ -219,8 +206,8 @@ def _print_roofline(roofline: Roofline) -> None:
     _paragraph(f"Bytes are {origin}. {roofs}")
     for entry in shown:
         if entry.verdict:
-            _line("")
-            _line(clipped(entry.name, _width()), bold=True)
+            show()
+            show(clipped(entry.name, width()), bold=True)
             _paragraph(entry.verdict, "  ")
 
 
@@ -232,20 +219,17 @@ def _print_flops(flops: Flops) -> None:
         parts.append(f"{_rate(flops.per_step, 'FLOP')} a step")
     if flops.mfu_ratio is not None:
         parts.append(f"MFU {flops.mfu_ratio:.1%}")
-    _line("")
+    show()
     _paragraph(
         f"Matrix work: {'; '.join(parts)}. {flops.uncounted_ratio:.0%} of the device time is uncounted."
     )
 
 
 def _rate(value: float | None, unit: str) -> str:
-    if not value:
-        return "-"
-    prefix, scale = next((each for each in (("T", 1e12), ("G", 1e9)) if value >= each[1]), ("M", 1e6))
-    return f"{count(value / scale)} {prefix}{unit}"
+    return text.rate(value, unit) if value else "-"
 
 
-def _share(ratio: float | None) -> str:
+def percent(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.0%}"
 
 
@@ -256,7 +240,7 @@ def _readings(rate: Rate) -> tuple[str, str]:
 
 def _print_notes(notes: Sequence[str]) -> None:
     if notes:
-        _line("")
+        show()
     for note in notes:
         _paragraph(f"Note: {note}")
 
@@ -283,20 +267,9 @@ def _print_changes(title: str, changes: Sequence[Change]) -> None:
     print_table((title, "Before", "After", "Change"), rows)
 
 
-def _paragraph(text: str, indent: str = "") -> None:
-    prose, start, command = text.partition(COMMAND_START)
-    for line in textwrap.wrap(plain(prose), _width(), initial_indent=indent, subsequent_indent=indent):
-        _line(line)
+def _paragraph(words: str, indent: str = "") -> None:
+    prose, start, command = words.partition(COMMAND_START)
+    for line in textwrap.wrap(printable(prose), width(), initial_indent=indent, subsequent_indent=indent):
+        show(line)
     if start:
-        _line(f"{indent}  {start}{command}")  # unbroken, so that it can be pasted
-
-
-def _line(text: str, bold: bool = False) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    text = plain(text).encode(encoding, "replace").decode(encoding)
-    styled = bold and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    print(f"\x1b[1m{text}\x1b[0m" if styled else text)
-
-
-def _width() -> int:
-    return max(40, min(_WIDEST, shutil.get_terminal_size((_WIDEST, 0)).columns))
+        show(f"{indent}  {start}{command}")  # unbroken, so that it can be pasted

@@ -3,21 +3,21 @@
 import re
 import sys
 import time
-from collections.abc import Callable
 from datetime import datetime, timezone
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
-from stepwatch.cli.errors import UserError
-from stepwatch.cli.render import plain
-from stepwatch.daemon import values
-from stepwatch.dashboards import parsers, waste, waste_formats
-from stepwatch.dashboards.prometheus_api import PrometheusApi, QueryError
-
-T = TypeVar("T")
+from stepwatch.cli.errors import UserError, parsed_option
+from stepwatch.cli.terminal import show, table
+from stepwatch.config import values
+from stepwatch.dashboards import parsers
+from stepwatch.dashboards.report import formats, waste
+from stepwatch.dashboards.report.prometheus_api import PrometheusApi, QueryError
+from stepwatch.files import decode_text
+from stepwatch.text import printable
 
 _ROWS_TO_READ = 20
 
@@ -32,13 +32,6 @@ class Format(str, Enum):
     table = "table"
     markdown = "markdown"
     csv = "csv"
-
-
-_WRITERS = {
-    Format.table: waste_formats.as_table,
-    Format.markdown: waste_formats.as_markdown,
-    Format.csv: waste_formats.as_csv,
-}
 
 
 def command(
@@ -59,32 +52,30 @@ def command(
     ] = None,
 ) -> None:
     """Ask Prometheus who wasted most, why, and at what cost."""
-    api = _parsed("--prometheus", lambda url: _connect(url, headers_file), prometheus)
-    seconds = _parsed("--since", _span, since)
-    end = time.time() if until is None else _parsed("--until", _moment, until)
+    api = parsed_option("--prometheus", lambda url: _connect(url, headers_file), prometheus)
+    seconds = parsed_option("--since", _span, since)
+    end = time.time() if until is None else parsed_option("--until", _moment, until)
     labels = ("owner", "workload") if by is By.workload else (by.value,)
     try:
-        found = waste.fetch(api, labels, seconds, end, _parsed("--selector", parsers.selector, selector))
+        found = waste.fetch(
+            api, labels, seconds, end, parsed_option("--selector", parsers.selector, selector)
+        )
     except QueryError as error:
         raise UserError(str(error), status=1) from None
     for warning in api.warnings:
-        print(plain(f"stepwatch: the figures may be incomplete: {warning}"), file=sys.stderr)
+        print(printable(f"stepwatch: the figures may be incomplete: {warning}"), file=sys.stderr)
     if not found.rows:
         raise UserError(
             f"{api.url} has no allocated time that matches in those {since}; "
             "does it load the rules of `stepwatch generate`?",
             status=1,
         )
-    text = _WRITERS[output](found, top or (len(found.rows) if output is Format.csv else _ROWS_TO_READ))
-    encoding = sys.stdout.encoding if output is Format.table else "utf-8"
-    sys.stdout.buffer.write(text.encode(encoding, "replace"))
-
-
-def _parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UserError(f"{flag}: {error}") from None
+    rows = top or (len(found.rows) if output is Format.csv else _ROWS_TO_READ)
+    if output is Format.table:
+        show(table(*formats.cells(found, rows)), columns=1 << 16)  # a name is never cut
+    else:
+        write = formats.as_csv if output is Format.csv else formats.as_markdown
+        sys.stdout.buffer.write(write(found, rows).encode(errors="replace"))
 
 
 def _connect(url: str, headers_file: Path | None) -> PrometheusApi:
@@ -108,7 +99,7 @@ def _moment(text: str) -> float:
 
 def _headers(path: Path) -> dict[str, str]:
     try:
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        lines = decode_text(path.read_bytes()).splitlines()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
     headers = {}

@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from stepwatch.agent import wire
+from stepwatch import protocol
 from stepwatch.cli.client import no_daemon
 from stepwatch.cli.errors import UserError
 
 CONTEXT = {"allow_interspersed_args": False}
-BOOT_FOLDER = Path(wire.__file__).absolute().parent / "boot"
+BOOT_FOLDER = Path(protocol.__file__).absolute().parent / "agent" / "boot"
 
 
 def command(
@@ -24,7 +24,7 @@ def command(
     name: Annotated[str | None, typer.Option(help="The workload's name. Default: the script's.")] = None,
 ) -> None:
     """Run a command with the agent in every Python process that it starts."""
-    if (connection := wire.connect(timeout=1.0)) is not None:
+    if (connection := protocol.connect(timeout=1.0)) is not None:
         connection.close()
     else:
         print(f"stepwatch: {no_daemon()}; the job runs as usual, and connects when one does", file=sys.stderr)

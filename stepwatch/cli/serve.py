@@ -1,19 +1,25 @@
 """`stepwatch serve`. Its options are made from the settings, so the two cannot drift apart."""
 
+import asyncio
 import inspect
+import logging
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from stepwatch.cli.errors import UserError
-from stepwatch.cli.serve_start import is_switch, start
+from stepwatch.config import values
+from stepwatch.config.files import SettingsError, nearest
 from stepwatch.daemon import settings
+from stepwatch.daemon.service import Daemon
+from stepwatch.daemon.store.database import StoreError
 
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
-def command(context: typer.Context, **options: Any) -> None:
+def command(context: typer.Context, config: Path | None, **options: Any) -> None:
     """Run the daemon. Each option is also a key in the TOML file and a STEPWATCH_* variable."""
     if context.args and not context.args[0].startswith("-"):
         raise UserError(
@@ -22,9 +28,14 @@ def command(context: typer.Context, **options: Any) -> None:
         )
     if context.args:
         unknown = context.args[0].partition("=")[0]
-        closest = settings.nearest(unknown, map(settings.flag_of, [*settings.FIELDS, "config"]))
+        closest = nearest(unknown, map(settings.flag_of, [*settings.FIELDS, "config"]))
         raise UserError(f"unknown option {unknown}; the nearest is {closest}")
-    start(options)
+    flags = {name: value for name, value in options.items() if value is not None}
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        asyncio.run(Daemon(lambda: settings.load(flags, os.environ, config)).run())
+    except (SettingsError, StoreError) as error:
+        raise UserError(str(error)) from None
 
 
 def _parameter(name: str, kind: Any, text: str, metavar: str | None) -> inspect.Parameter:
@@ -39,7 +50,7 @@ def _declare_options() -> None:
     ]
     for name, setting in settings.FIELDS.items():
         text = f"{setting.metadata['help']} Default: {setting.metadata['default'] or 'none'}"
-        switch = is_switch(name)
+        switch = setting.metadata["parse"] is values.boolean
         parameters.append(_parameter(name, bool if switch else str, text, None if switch else "VALUE"))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

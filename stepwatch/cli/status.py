@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from stepwatch.analysis.results import Finding
-from stepwatch.analysis.wording import size
 from stepwatch.cli.client import ask
-from stepwatch.cli.render import optional_duration, plain, print_findings, print_json, print_table
+from stepwatch.cli.render import optional_duration, percent, print_findings, print_json, print_table
+from stepwatch.records.analysis import Finding
+from stepwatch.text import printable, size
 
 DEVICE_HEADER = ("Device", "Busy", "SM", "Tensor", "Memory", "Power")
 NO_WORKLOADS = "No workloads. Start one with `stepwatch run -- COMMAND`."
@@ -41,7 +41,7 @@ def print_status(status: dict[str, Any]) -> None:
         verdict = workload["name"], workload["cause"]
         if workload["findings"] and verdict not in shown:
             shown.add(verdict)
-            print(f"\n== {plain(workload['name'])}, rank {workload['rank']}")
+            print(f"\n== {printable(workload['name'])}, rank {workload['rank']}")
             print_findings(msgspec.convert(workload["findings"], list[Finding]))
 
 
@@ -66,12 +66,14 @@ def _print_standstills(workloads: list[dict[str, Any]]) -> None:
     if places:
         print()
     for (name, place), ranks in places.items():
-        print(plain(f"{name}, rank {', '.join(ranks)}: {place}"))
+        print(printable(f"{name}, rank {', '.join(ranks)}: {place}"))
 
 
 def outages(status: dict[str, Any]) -> list[str]:
     down = [source for source in status["sources"] if not source["up"]]
-    return [plain(f"{source['name']} is down ({source['reason']}). {source['remedy']}") for source in down]
+    return [
+        printable(f"{source['name']} is down ({source['reason']}). {source['remedy']}") for source in down
+    ]
 
 
 def device_row(device: dict[str, Any]) -> tuple[str, ...]:
@@ -99,7 +101,3 @@ def _workload_row(workload: dict[str, Any]) -> tuple[str, ...]:
         f"off: {off}" if off else f"{len(good)}, last #{good[-1]['id']}" if good else "0",
         workload["cause"],
     )
-
-
-def percent(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.0%}"

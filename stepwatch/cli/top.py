@@ -9,21 +9,21 @@ import sys
 import termios
 import time
 import tty
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
-from stepwatch.analysis.wording import clipped, counted
 from stepwatch.cli.client import ask
-from stepwatch.cli.errors import UserError
-from stepwatch.cli.render import optional_duration, plain
-from stepwatch.cli.status import DEVICE_HEADER, NO_WORKLOADS, device_row, outages, percent, told_apart
-from stepwatch.daemon.values import duration
+from stepwatch.cli.errors import UserError, parsed_option
+from stepwatch.cli.render import optional_duration, percent
+from stepwatch.cli.status import DEVICE_HEADER, NO_WORKLOADS, device_row, outages, told_apart
+from stepwatch.cli.terminal import table
+from stepwatch.config.values import duration
+from stepwatch.text import clipped, counted, printable
 
 _BAR_WIDTH = 10
 _ANSWER_SECONDS = 10.0
@@ -35,10 +35,7 @@ def command(
     interval: Annotated[str, typer.Option(metavar="DURATION", help="Time between updates.")] = "1s",
 ) -> None:
     """Watch this node's devices and your workloads, the most wasteful first. q quits."""
-    try:
-        seconds = duration("100ms", "1h")(interval)
-    except ValueError as error:
-        raise UserError(f"--interval is {interval!r}, but {error}") from None
+    seconds = parsed_option("--interval", duration("100ms", "1h"), interval)
     console, frame = Console(), _current_frame()
     if not sys.stdout.isatty() or console.is_dumb_terminal:
         console.print(frame)
@@ -55,7 +52,7 @@ def command(
             try:
                 frame = _current_frame()
             except UserError as error:  # a daemon that restarts is soon back
-                frame = Text(plain(f"{error}. Trying again; q quits."), "red")
+                frame = Text(printable(f"{error}. Trying again; q quits."), "red")
             live.update(frame, refresh=True)
 
 
@@ -84,15 +81,15 @@ def _current_frame() -> RenderableType:
     parts: list[RenderableType] = [Text.assemble(("Stepwatch", "bold"), title, ("  q quits", "dim"))]
     parts += [Text(line, "red") for line in outages(status)]
     devices = [_device_cells(device) for device in status["devices"]]
-    parts += ["", _table(DEVICE_HEADER, devices, flexible="Device"), ""]
+    parts += ["", table(DEVICE_HEADER, devices, ()), ""]
     if not workloads:
         return Group(*parts, Text(NO_WORKLOADS))
     header = ("Workload", "Rank", "State", "Step", "Useful", "Cause")
-    parts.append(_table(header, [_workload_cells(workload) for workload in workloads], flexible="Cause"))
+    parts.append(table(header, list(map(_workload_cells, workloads)), (), flexible=header.index("Cause")))
     if worst := next((workload for workload in workloads if workload["findings"]), None):
         finding = worst["findings"][0]
-        advice = plain(f": {finding['evidence']} {finding['advice']}")
-        parts += ["", Text.assemble((plain(worst["name"]), "bold"), advice)]
+        advice = printable(f": {finding['evidence']} {finding['advice']}")
+        parts += ["", Text.assemble((printable(worst["name"]), "bold"), advice)]
     return Group(*parts)
 
 
@@ -103,18 +100,8 @@ def _most_urgent_first(workload: dict[str, Any]) -> tuple[bool, bool, float, str
     return state == "ended", state not in ("stalled", "hung"), *order
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[Text]], *, flexible: str) -> Table:
-    """In a narrow terminal, the `flexible` column gives way."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for title in header:
-        table.add_column(title, no_wrap=title != flexible)
-    for row in rows:
-        table.add_row(*row)
-    return table
-
-
 def _device_cells(device: dict[str, Any]) -> list[Text]:
-    cells = [Text(plain(cell), no_wrap=True) for cell in device_row(device)]
+    cells = [Text(printable(cell), no_wrap=True) for cell in device_row(device)]
     cells[DEVICE_HEADER.index("Busy")] = _bar(device["utilization"]) if device["up"] else Text("down", "red")
     return cells
 
@@ -123,9 +110,9 @@ def _workload_cells(workload: dict[str, Any]) -> list[Text]:
     cause = workload["cause"]
     verdict = Text(cause, _CAUSE_STYLES.get(cause, "yellow"))
     if finding := next((found for found in workload["findings"] if found["cause"] == cause), None):
-        verdict.append(plain(f" {finding['lost_ratio']:.0%} {finding['where'] or ''}").rstrip())
+        verdict.append(printable(f" {finding['lost_ratio']:.0%} {finding['where'] or ''}").rstrip())
     return [
-        Text(clipped(plain(workload["name"]), max(16, shutil.get_terminal_size().columns // 4))),
+        Text(clipped(printable(workload["name"]), max(16, shutil.get_terminal_size().columns // 4))),
         Text(str(workload["rank"])),
         Text(workload["state"], _STATE_STYLES.get(workload["state"], "")),
         Text(optional_duration(workload["step_seconds"])),

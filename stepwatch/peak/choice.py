@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from stepwatch.analysis.wording import counted
-from stepwatch.readings import Device
+from stepwatch.records.devices import Device
+from stepwatch.text import counted
 
 _BUSY_GPU = 0.2
 _BUSY_CPU = 0.5

@@ -6,10 +6,10 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from stepwatch.analysis.cutlass import read_runs
 from stepwatch.analysis.errors import TraceError
-from stepwatch.analysis.peaks import Peaks, Rate
-from stepwatch.readings import Device
+from stepwatch.analysis.readers.cutlass import read_runs
+from stepwatch.records.devices import Device
+from stepwatch.records.peaks import Peaks, Rate
 
 PROGRAM = "cutlass_profiler"
 _ARGUMENTS = (

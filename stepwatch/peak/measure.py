@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import torch
 from msgspec.structs import replace
 
-from stepwatch.analysis.peaks import Peaks, Rate
 from stepwatch.peak import ARITHMETICS, LINKS, loads
 from stepwatch.peak.meter import Read, rate_with, watching
-from stepwatch.readings import Device
+from stepwatch.records.devices import Device
+from stepwatch.records.peaks import Peaks, Rate
 
 _SIZES = {"cuda": (2048, 4096, 8192), "cpu": (128, 256, 512, 1024, 2048)}
 _LONGEST_LAUNCH_SECONDS = 0.05  # after one this slow, the next size would take eight times as long

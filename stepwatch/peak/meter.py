@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
 
-from stepwatch.analysis.peaks import Rate
-from stepwatch.readings import Device
+from stepwatch.records.devices import Device
+from stepwatch.records.peaks import Rate
 
 READING_SECONDS = 0.15  # a little more than the counters' own period
 

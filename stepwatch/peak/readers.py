@@ -5,12 +5,12 @@ from contextlib import closing, contextmanager, suppress
 
 from msgspec.structs import replace
 
-from stepwatch.daemon.devices import nvml
 from stepwatch.daemon.devices.backend import DriverError
+from stepwatch.daemon.devices.nvidia import nvml
 from stepwatch.daemon.devices.polling import ReadError
 from stepwatch.daemon.devices.sampler import Sampler
 from stepwatch.peak.meter import READING_SECONDS, Read
-from stepwatch.readings import Device
+from stepwatch.records.devices import Device
 
 
 def clock_and_power(device: Device) -> Read:

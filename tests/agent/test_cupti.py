@@ -11,8 +11,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from stepwatch.agent import cupti, graphs
-from stepwatch.agent.torch_profiler import cuda_obstacle
+from stepwatch.agent.accelerators import cuda_graphs
+from stepwatch.agent.accelerators.cuda import Cuda
+from stepwatch.agent.accelerators.cuda_graphs import GATE
+from stepwatch.agent.tracers.kineto import cupti
+from stepwatch.agent.tracers.kineto.tracer import cuda_obstacle
 from tests.support.in_job import in_job
 from tests.support.tools import build_library
 from tests.support.waiting import wait_for
@@ -54,7 +57,7 @@ class Gpu:
         torch.autograd.profiler.profile = lambda **given: settings(
             **given | {"use_device": None, "use_cpu": True}
         )
-        loop.agent.job.cuda_device = 0
+        loop.agent.job.accelerator = Cuda("cuda", 0)
 
     def variable(self, name):
         return [ctypes.c_int.in_dll(copy, name) for copy in self.copies]
@@ -151,8 +154,8 @@ def test_recording_is_paused_while_the_main_thread_is_stuck_and_memory_grows(loo
     def grow():
         kept = []
         wait_for(lambda: kept.append(b"x" * (1 << 20)) or toggles)
-        loop.agent.job.graphs.enter_launch(0)
-        loop.agent.job.graphs.launching.clear()
+        GATE.enter_launch(0)
+        GATE.launching.clear()
         os.write(writing, b"!")
 
     loop.open_window(seconds=0.05, max_event_bytes=1 << 20)
@@ -166,7 +169,7 @@ def test_recording_is_paused_while_the_main_thread_is_stuck_and_memory_grows(loo
 @in_job(prepare=build_doubles)
 def test_where_the_detach_is_not_known_to_be_safe_only_windows_on_demand_open(loop, risk):
     gpu = Gpu(loop)
-    assert loop.outcome(reason="scheduled") == "ok" and not graphs.native_launcher_loaded()
+    assert loop.outcome(reason="scheduled") == "ok" and not cuda_graphs.native_launcher_loaded()
     if risk == "native_graphs":
         ctypes.CDLL("./libnvinfer.so.1")
     else:

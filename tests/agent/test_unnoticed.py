@@ -14,8 +14,8 @@ from pathlib import Path
 import cloudpickle
 import torch
 
-from stepwatch.agent.ascend_capture import Capture
-from stepwatch.agent.threads import HiddenThread
+from stepwatch.agent.process.threads import HiddenThread
+from stepwatch.agent.tracers.ascend.capture import Capture
 from tests.support.in_job import in_job
 
 JOBS = Path(__file__).parent / "jobs"

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import inspect
 import mmap
 import os
 import resource
@@ -17,7 +18,7 @@ import pytest
 import torch
 from torch.profiler import profile, schedule
 
-from stepwatch.agent import windows
+from stepwatch.agent.windows import controller, growth
 from tests.support.forks import MOMENTS, assert_children_exit
 from tests.support.in_job import Loop, count, in_job
 
@@ -122,7 +123,7 @@ def test_the_users_profiler_wins_in_every_order(loop):
 
 @in_job(quiet=False)
 def test_the_users_profiler_is_whole_though_the_main_thread_cannot_close_ours(loop):
-    windows.YIELD_SECONDS = 0.05
+    controller.YIELD_SECONDS = 0.05
     reading, writing = os.pipe()
     found = []
 
@@ -333,7 +334,9 @@ def test_an_error_from_a_signal_handler_reaches_the_job_from_every_call_that_a_w
 
     def interrupt(frame, event, _argument):
         nonlocal calls_left
-        if event in ("call", "c_return") and "/stepwatch/agent/" in frame.f_code.co_filename:
+        # Closing a generator counts as a call, but runs no bytecode and so no handler.
+        resumes = event == "call" and frame.f_code.co_flags & inspect.CO_GENERATOR
+        if event in ("call", "c_return") and "/stepwatch/agent/" in frame.f_code.co_filename and not resumes:
             calls_left -= 1
             if not calls_left:
                 sys.setprofile(None)
@@ -353,11 +356,12 @@ def test_an_error_from_a_signal_handler_reaches_the_job_from_every_call_that_a_w
         except Preempted:
             reached = True
         assert reached == (calls_left <= 0), place
-        loop.agent.routine.in_backward = loop.agent.routine.in_optimizer = False
+        # Whatever was cut short, the daemon gets an answer to its request.
+        message = loop.result()[0]
         while loop.windows.open is not None:
             loop.steps()
-        assert not torch.autograd._profiler_enabled() and not loop.agent.inert, place
-        assert "private" not in str(loop.windows.results)
+        assert not torch.autograd._profiler_enabled() and loop.agent.on, place
+        assert "private" not in str([message, *loop.windows.results])
         if not reached:
             break
     assert place > 200 and loop.outcome() == "ok"
@@ -365,7 +369,7 @@ def test_an_error_from_a_signal_handler_reaches_the_job_from_every_call_that_a_w
 
 @in_job
 def test_only_memory_that_stays_counts_as_growth(loop):
-    windows.WINDOWS_TO_FILL_POOLS, windows.MEMORY_GROWTH_LIMIT_BYTES = 2, 100 << 20
+    growth.WINDOWS_TO_FILL_POOLS, controller.MEMORY_GROWTH_LIMIT_BYTES = 2, 100 << 20
 
     def take_memory_in_a_window():
         loop.open_window(max_event_bytes=1 << 30)

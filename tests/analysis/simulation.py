@@ -8,8 +8,8 @@ import json
 from contextlib import contextmanager
 
 from stepwatch.analysis.analyze import analyze_file
-from stepwatch.analysis.embed import embed_record
-from stepwatch.analysis.evidence import Frame, JobFacts, Range, Site, Timer, Timers, WindowRecord
+from stepwatch.analysis.readers.window_record import embed_record
+from stepwatch.records.job import Frame, JobFacts, Range, Site, Timer, Timers, WindowRecord
 
 BASE_NS = 1_790_000_000_000_000_000
 START = 5_000_000

@@ -2,7 +2,7 @@ import pytest
 
 from stepwatch.analysis.analyze import analyze_file
 from stepwatch.analysis.compare import compare
-from stepwatch.analysis.evidence import JobFacts, Timers
+from stepwatch.records.job import JobFacts, Timers
 from tests.analysis import loops
 from tests.analysis.simulation import ADD, window
 from tests.analysis.test_recordings import RECORDINGS

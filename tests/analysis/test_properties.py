@@ -7,12 +7,12 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from stepwatch.analysis import intervals
 from stepwatch.analysis.analyze import analyze_file
+from stepwatch.analysis.diagnose.live import judge
 from stepwatch.analysis.errors import TraceError
-from stepwatch.analysis.evidence import DeviceCounters, JobFacts, Timer, Timers
-from stepwatch.analysis.live import judge
-from stepwatch.analysis.results import LOST_CAUSES
+from stepwatch.analysis.timeline import intervals
+from stepwatch.records.analysis import LOST_CAUSES
+from stepwatch.records.job import DeviceCounters, JobFacts, Timer, Timers
 from tests.analysis import loops
 from tests.analysis.simulation import ADD, CUDA, write_window
 from tests.analysis.test_recordings import RECORDINGS

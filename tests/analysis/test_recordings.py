@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stepwatch.analysis.analyze import analyze_file
-from stepwatch.analysis.kernel_classes import kernel_class, misses_tensor_cores
+from stepwatch.analysis.timeline.classify import kernel_class, misses_tensor_cores
 from tests.support.tools import corpus
 
 RECORDINGS = Path(__file__).parent / "recordings"

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from stepwatch.analysis.blame import blamed_site
-from stepwatch.analysis.evidence import DeviceCounters, Frame, JobFacts, Timers
+from stepwatch.analysis.timeline.blame import blamed_site
+from stepwatch.records.job import DeviceCounters, Frame, JobFacts, Timers
 from tests.analysis import loops
 from tests.analysis.simulation import ADD, PIN_MEMORY, Job, timers_of, window
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from stepwatch.config.files import SettingsError
 from stepwatch.daemon.settings import load
-from stepwatch.daemon.toml_file import SettingsError
 from stepwatch.dashboards import settings as monitoring
 
 
@@ -22,8 +22,7 @@ REFUSED = {
     f"top_kernels = 0x{'f' * 5000}": "top_kernels is too large to be a setting",
     f'keep_ended = "30{"s" * 5000}"': "keep_ended is '30s.*it must be a duration",
     '"a\\u001b\\nb" = 1': r"unknown key a\?\?b; the nearest",
-    f"\n{'0.5' * 3000} = 0": "a key has over 100 dots .at line 2",
-    '"a".' * 3000 + "b = 0": "a key has over 100 dots",
+    '"a".' * 3000 + "b = 0": "a line has over 10,000 characters",
     'dcgm_hostname_label = "HOSTNAME"': "it must be Hostname or hostname",
 }
 

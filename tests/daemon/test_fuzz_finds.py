@@ -4,24 +4,24 @@ import math
 
 import pytest
 
-from stepwatch.agent import handover
 from stepwatch.agent.identity import rank_and_world_size
-from stepwatch.analysis.evidence import Timers
-from stepwatch.daemon.devices.idle_cores import IdleCores
+from stepwatch.agent.tracers import nsight
+from stepwatch.daemon.host.idle_cores import IdleCores
 from stepwatch.daemon.messages import Report
-from stepwatch.daemon.owner_processes import look_up
-from stepwatch.dashboards import waste
-from stepwatch.dashboards.prometheus_api import PrometheusApi, QueryError
-from tests.daemon.test_trainer import SETTINGS, Job
+from stepwatch.daemon.owners.processes import look_up
+from stepwatch.dashboards.report import waste
+from stepwatch.dashboards.report.prometheus_api import PrometheusApi, QueryError
+from stepwatch.records.job import Timers
+from tests.daemon.workloads.test_workload import SETTINGS, Job
 
 
 @pytest.mark.parametrize("seconds", [(5e-324, 1e-323), (1e10, 1e10)], ids=str)
 def test_steps_that_took_no_time_give_no_speed(seconds):
     job = Job()
     for number, total in enumerate(seconds, 1):
-        job.trainer.reported(Report(20 * number, timed=Timers(20 * number, 20, 0, total)), number, SETTINGS)
+        job.workload.reported(Report(20 * number, timed=Timers(20 * number, 20, 0, total)), number, SETTINGS)
         job.workloads.advance([], number, SETTINGS)
-    assert job.trainer.snapshot(3).micro_batches_per_second is None
+    assert job.workload.snapshot(3).micro_batches_per_second is None
 
 
 def process_folder(proc, stat):
@@ -48,8 +48,8 @@ def test_a_quota_with_an_absurd_number_is_no_quota(tmp_path):
 def test_absurd_numbers_in_a_jobs_environment_are_passed_over(monkeypatch, capsys, number):
     monkeypatch.setenv("RANK", number)
     monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setenv(handover.VARIABLE, f"{number}:2")
-    assert (rank_and_world_size(), handover.own_request()) == ((0, 1), None)
+    monkeypatch.setenv(nsight.VARIABLE, f"{number}:2")
+    assert (rank_and_world_size(), nsight.own_request()) == ((0, 1), None)
     assert "FIRST:COUNT" in capsys.readouterr().err
 
 

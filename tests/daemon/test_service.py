@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from stepwatch.agent import wire
+from stepwatch import protocol
 from stepwatch.exporters.reference import reference
 from tests.support.agents import connect, hello, report
 from tests.support.clock import SkewedClock
@@ -35,7 +35,7 @@ def test_golden_scrape(node):
     )
 
     def step():
-        wire.send(connection, next(reports))
+        protocol.send(connection, next(reports))
         wanted = (
             daemon.value("stepwatch_lost_seconds_total"),
             daemon.value("stepwatch_device_xid_errors_total", code="79"),
@@ -48,7 +48,7 @@ def test_golden_scrape(node):
 
     with connect(daemon, hello("train")) as connection:
         daemon.wait_for(step, "every series")
-        wire.send(connection, report(5000, double.uuid(0), sections={"forward": [150, 5000]}))
+        protocol.send(connection, report(5000, double.uuid(0), sections={"forward": [150, 5000]}))
         daemon.wait_for(lambda: daemon.value("stepwatch_steps_total") == 5000)
         text = daemon.scrape()
 

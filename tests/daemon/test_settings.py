@@ -1,7 +1,7 @@
 import pytest
 
+from stepwatch.config.files import SettingsError
 from stepwatch.daemon.settings import FIELDS, flag_of, load
-from stepwatch.daemon.toml_file import SettingsError
 from tests.support.tools import ROOT
 
 
@@ -64,7 +64,6 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
         ('listen = "localhost"', ["listen", "127.0.0.1:10147"]),
         ("state_dir = 5", ["state_dir", "path"]),
         ("top_kernels = 1\ntop-kernels = 2", ["top_kernels is set twice"]),
-        (b"# caf\xe9\n", ["line 1", "UTF-8"]),
     ],
 )
 def test_a_bad_file_is_named_with_its_key_and_what_would_be_right(tmp_path, content, words):

@@ -30,7 +30,7 @@ def analyser_of(daemon):
     def find():
         for child in psutil.Process(daemon.pid).children():
             with contextlib.suppress(psutil.Error):
-                if "analyser_child" in " ".join(child.cmdline()) and child.nice() > os.nice(0):
+                if "analyser_main" in " ".join(child.cmdline()) and child.nice() > os.nice(0):
                     return child
         return None
 
@@ -205,7 +205,7 @@ def test_eight_ranks_send_large_traces_at_once(node):
 
     def done():
         with contextlib.suppress(psutil.Error):
-            analysers = sum("analyser_child" in " ".join(child.cmdline()) for child in process.children())
+            analysers = sum("analyser_main" in " ".join(child.cmdline()) for child in process.children())
             seen["analysers"] = max(seen["analysers"], analysers)
         seen["memory"] = max(seen["memory"], process.memory_info().rss)
         return [each.value for each in daemon.samples("stepwatch_windows_total", outcome="ok")] == [1] * 8

@@ -6,10 +6,9 @@ import tempfile
 import urllib.parse
 from pathlib import Path
 
-from stepwatch.dashboards.files import generate
-from stepwatch.dashboards.rules import ALERTS, rule_groups
+from stepwatch.dashboards.generate import ALERTS, generate, rule_groups
 from stepwatch.dashboards.settings import Settings
-from stepwatch.model import Snapshot
+from stepwatch.records.snapshot import Snapshot
 from tests.dashboards.snapshots import scraped
 from tests.support.tools import require_tool
 

@@ -4,9 +4,9 @@ import socket
 
 import msgspec
 
-from stepwatch.agent import wire
+from stepwatch import protocol
 from stepwatch.daemon.messages import Hello, Report, WindowClosed
-from stepwatch.model import Allocator
+from stepwatch.records.snapshot import Allocator
 from tests.analysis.simulation import CUDA, Job, timers_of
 from tests.dashboards.snapshots import GIB, stack
 
@@ -18,7 +18,7 @@ class SimulatedRank:
         self._report = {"device_uuid": uuid, "facts": facts, "stack": stack(20), **report}
         self._connection = socket.socket(socket.AF_UNIX)
         self._connection.connect(str(daemon.socket))
-        self._send(Hello(wire.VERSION, name, rank=number, world_size=2))
+        self._send(Hello(protocol.VERSION, name, rank=number, world_size=2))
 
     def step(self):
         timers = self._job.run(self._loop, 4).timers()
@@ -26,7 +26,7 @@ class SimulatedRank:
             steps=timers.steps,
             micro_batches=timers.steps,
             timed=msgspec.structs.replace(timers, samples=32 * timers.steps),
-            step_buckets=tuple(timers.steps * (bound == 0.1) for bound in (*wire.STEP_BUCKETS, None)),
+            step_buckets=tuple(timers.steps * (bound == 0.1) for bound in (*protocol.STEP_BUCKETS, None)),
             step_bucket_seconds=timers.seconds,
             timer_seconds={"input": timers.input.seconds},
             allocator=Allocator(10 * GIB, 20 * GIB, 15 * GIB, 0, 0),
@@ -46,4 +46,4 @@ class SimulatedRank:
         self._connection.close()
 
     def _send(self, message):
-        self._connection.sendall(wire.frame(msgspec.json.encode(message)))
+        self._connection.sendall(protocol.frame(msgspec.json.encode(message)))

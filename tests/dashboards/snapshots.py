@@ -2,11 +2,18 @@
 
 from msgspec.structs import replace
 
-from stepwatch.analysis.evidence import JobFacts, Site
-from stepwatch.analysis.results import Finding, Verdict
-from stepwatch.exporters.exposition import render
-from stepwatch.model import WINDOW_OUTCOMES, Allocator, Health, Snapshot, StepHistogram, Workload
-from stepwatch.readings import Allocation, Device, DeviceProcess, Holder, Source
+from stepwatch.records.analysis import Finding, Verdict
+from stepwatch.records.devices import Allocation, Device, DeviceProcess, Holder, Source
+from stepwatch.records.job import JobFacts, Site
+from stepwatch.records.snapshot import (
+    WINDOW_OUTCOMES,
+    Allocator,
+    Health,
+    Snapshot,
+    StepHistogram,
+    WorkloadStatus,
+)
+from tests.support.prometheus import render
 
 GIB = 1 << 30
 BUSY = {"utilization": 0.95, "sm_active": 0.85, "power_watts": 600}
@@ -46,7 +53,7 @@ def unread(uuid="GPU-0", kind="gpu", **readings):
 
 
 def holder(uuid="GPU-0", owner="vision", *, since=0.0, processes=1):
-    allocations = (Allocation(owner=owner, k8s_namespace=owner, k8s_pod="trainer"),)
+    allocations = (Allocation(owner=owner, k8s_namespace=owner, k8s_pod="workload"),)
     return Holder(uuid=uuid, owner=owner, since=since, processes=processes, allocations=allocations)
 
 
@@ -66,7 +73,7 @@ def windows(**counts):
 
 
 def rank(number=0, uuid=None, **changes):
-    workload = Workload(
+    workload = WorkloadStatus(
         name="llm",
         owner="vision",
         rank=number,
@@ -121,7 +128,7 @@ def snapshot(*parts):
         health=Health(version="1", started_at=0.0, overhead_budget=0.001),
         devices=of(Device),
         holders=of(Holder),
-        workloads=of(Workload),
+        workloads=of(WorkloadStatus),
         sources=of(Source) or (Source("nvml", up=True),),
     )
 

@@ -2,7 +2,7 @@
 
 import time
 
-from stepwatch.readings import DeviceProcess, Source, Xid
+from stepwatch.records.devices import DeviceProcess, Source, Xid
 from tests.dashboards.promtool import check, firing
 from tests.dashboards.snapshots import GIB, IDLE, SPINNING, gpu, holder, job, rank, snapshot, unread, windows
 

@@ -8,8 +8,8 @@ from dataclasses import fields
 import pytest
 import yaml
 
-from stepwatch.daemon.toml_file import SettingsError
-from stepwatch.dashboards.files import generate
+from stepwatch.config.files import SettingsError
+from stepwatch.dashboards.generate import generate
 from stepwatch.dashboards.promql import expand
 from stepwatch.dashboards.recording import records
 from stepwatch.dashboards.settings import Settings, load

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from stepwatch.dashboards.files import generate
+from stepwatch.dashboards.generate import generate
 from stepwatch.dashboards.settings import Settings
 
 if sys.version_info < (3, 11):

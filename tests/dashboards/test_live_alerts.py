@@ -4,7 +4,7 @@ import subprocess
 
 from tests.dashboards.alertmanager import running_alertmanager
 from tests.dashboards.promtool import BY_NAME
-from tests.support.loops import LOOP, set_trouble, start_loop
+from tests.support.loops import set_trouble, start_loop
 from tests.support.processes import line_of
 from tests.support.prometheus import Prometheus
 from tests.support.tools import require_tool
@@ -16,7 +16,7 @@ def test_a_slow_loader_reaches_the_webhook_and_resolves(node):
     daemon = node.serve(window_interval="1h")
     set_trouble(node, "input", "starved")
     # Slow enough to outweigh the arithmetic on a loaded machine too.
-    starved = node.train(LOOP.replace("sleep(0.06)", "sleep(0.7)"), name="starved")
+    starved = node.train("troubled", 0.7, name="starved")
     start_loop(node, name="healthy")
     with running_alertmanager(node) as manager:
         prometheus = Prometheus(

@@ -4,14 +4,14 @@ import contextlib
 import json
 import time
 
-from stepwatch.analysis.peaks import Peaks, Rate
-from stepwatch.daemon.peaks import save_peaks
-from stepwatch.dashboards.files import generate
+from stepwatch.daemon.store.peaks import save_peaks
+from stepwatch.dashboards.generate import generate
 from stepwatch.dashboards.settings import Settings
+from stepwatch.records.peaks import Peaks, Rate
 from tests.analysis.loops import exposed_all_reduce, slow_loader
+from tests.analysis.roofline.loops import products_and_additions
 from tests.dashboards.queries import choices, panel_queries, run
 from tests.dashboards.simulated_rank import SimulatedRank
-from tests.efficiency.loops import products_and_additions
 from tests.support.nvml_double import NvmlDouble, h100
 from tests.support.prometheus import Prometheus
 from tests.support.waiting import wait_for

@@ -1,7 +1,7 @@
 """The fleet's ledger."""
 
-from stepwatch.analysis.results import Verdict
 from stepwatch.dashboards.settings import Settings
+from stepwatch.records.analysis import Verdict
 from tests.dashboards.promtool import check
 from tests.dashboards.snapshots import GIB, IDLE, gpu, holder, job, rank, snapshot, unread, verdict
 

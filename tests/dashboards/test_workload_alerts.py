@@ -2,9 +2,9 @@
 
 import pytest
 
-from stepwatch.analysis.results import MemoryOutlook
 from stepwatch.dashboards.settings import Settings
-from stepwatch.model import Allocator
+from stepwatch.records.analysis import MemoryOutlook
+from stepwatch.records.snapshot import Allocator
 from tests.dashboards.promtool import check, firing
 from tests.dashboards.snapshots import GIB, IDLE, SPINNING, job, rank, stack, verdict
 

@@ -180,6 +180,7 @@ def preempt(*_):
 def interrupted_by_signals(job):
     handler, lost = job.dice.choice([preempt, signal.default_int_handler, lambda *_: sys.exit(143)]), 0
     collects = job.dice.random() < 0.3
+    gc.collect()  # earlier parts leave finalisers, in which Python itself would drop a handler's error
     signal.signal(signal.SIGALRM, handler)
     for _ in range(20):
         wait = job.dice.uniform(0.0001, 0.03)
@@ -228,7 +229,9 @@ def compiled_with_a_break(job):
 def exported(job):
     time.sleep(job.dice.choice([0, 0.1]))
     shapes = job.dice.choice([None, ({0: torch.export.Dim("rows")},)])
-    program = torch.export.export(job.model, (job.rows,), dynamic_shapes=shapes, strict=job.dice.random() < 0.5)
+    program = torch.export.export(
+        job.model, (job.rows,), dynamic_shapes=shapes, strict=job.dice.random() < 0.5
+    )
     return len(program.graph.nodes), program.module()(job.rows).sum().item()
 
 

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from stepwatch.agent import wire
+from stepwatch import protocol
 from tests.differential import parts
 
 JOBS = int(os.environ.get("DIFFERENTIAL_JOBS", len(parts.PARTS)))
@@ -21,14 +21,14 @@ def ask_for_windows(connection, dice):
     """One after another, far more often than the daemon would."""
     with connection, contextlib.suppress(OSError):
         while True:
-            message = wire.receive(connection)
+            message = protocol.receive(connection)
             if message["type"] == "window":
                 connection.recv(
                     message.get("record_bytes", 0) + message.get("trace_bytes", 0), socket.MSG_WAITALL
                 )
             if message["type"] in ("hello", "window"):
                 options = {"units": dice.choice([3, 20]), "seconds": dice.choice([0.01, 0.05, 3])}
-                wire.send(
+                protocol.send(
                     connection,
                     {"type": "open_window", "gap_seconds": 0, "shapes": dice.random() < 0.5, **options},
                 )

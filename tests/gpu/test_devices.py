@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -15,16 +16,6 @@ MIB = 1 << 20
 INTERVAL = 0.5
 ROUNDS = 16
 
-LOAD = """
-import torch
-a = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
-for batch in range(10_000):
-    for _ in range(100):
-        a @ a
-    torch.cuda.synchronize()
-    if batch == 10:
-        print(torch.cuda.get_device_properties(0).uuid, torch.cuda.get_device_capability()[0], flush=True)
-"""
 
 # Field -> the column of nvidia-smi, its unit, and by how much the two medians may differ.
 COMPARED = {
@@ -87,7 +78,9 @@ def median(cards, field):
 @pytest.fixture(scope="module")
 def load():
     """The UUID and the major compute capability of a card that multiplies matrices."""
-    with subprocess.Popen([sys.executable, "-c", LOAD], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [sys.executable, Path(__file__).parent / "jobs" / "products.py"], stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             uuid, major = process.stdout.readline().split()
             yield f"GPU-{uuid.removeprefix('GPU-')}", int(major)

@@ -11,8 +11,8 @@ from statistics import fmean
 
 import pytest
 
-from stepwatch.analysis.peaks import estimate
-from stepwatch.daemon.peaks import StoredPeaks
+from stepwatch.analysis.roofline.estimate import estimate
+from stepwatch.daemon.store.peaks import StoredPeaks
 from tests.support.processes import STEPWATCH, new_node
 from tests.support.tools import require_tool
 

@@ -14,8 +14,8 @@ import torch
 import torch.distributed as dist
 
 from stepwatch.analysis.analyze import analyze_file
-from stepwatch.analysis.embed import embed_record
-from stepwatch.analysis.evidence import WindowRecord
+from stepwatch.analysis.readers.window_record import embed_record
+from stepwatch.records.job import WindowRecord
 from tests.gpu.test_safety import replay_on_a_thread
 from tests.support.in_job import Loop, count, in_job
 from tests.support.processes import line_of

@@ -12,8 +12,8 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from stepwatch.agent import cupti
-from stepwatch.daemon.slowdowns import SLOW_LAUNCHES
+from stepwatch.agent.tracers.kineto import cupti
+from stepwatch.daemon.workloads.slowdowns import SLOW_LAUNCHES
 from tests.support.forks import MOMENTS, assert_children_exit
 from tests.support.in_job import Loop, count, in_job
 from tests.support.losses import assert_same_losses

@@ -9,39 +9,15 @@ import psutil
 import pytest
 
 from tests.support.clock import SkewedClock
-from tests.support.processes import QUICK_IMPORT, STEPWATCH, line_of, new_node
+from tests.support.processes import STEPWATCH, line_of, new_node
 from tests.support.prometheus import Prometheus, free_address
 
-JOB = f"""{QUICK_IMPORT}
-import pathlib, time, torch.distributed as dist
-
-dist.init_process_group("gloo")
-rank = dist.get_rank()
-torch.manual_seed(0)
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
-optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-trouble = pathlib.Path(__file__).with_name("trouble")
-
-
-def augment():
-    time.sleep(0.15)  # the slow line
-
-
-while True:
-    time.sleep(0.02)
-    if rank == 2 and trouble.read_text() == "slow":
-        augment()
-    elif rank == 2 and trouble.read_text() == "hang":
-        time.sleep(3600)  # the hanging line
-    model(torch.ones(8, 64)).sum().backward()  # the waiting line
-    optimizer.step()
-"""
 RULES = 'interval = "500ms"\nstraggler_for = "3s"\nstalled_for = "1s"'
 pytestmark = pytest.mark.timeout(300)
 
 
 def test_windows_agree_and_the_straggler_and_the_hanging_rank_are_named(node):
-    script, trouble = node.script(JOB, "pretrain.py"), node.script("", "trouble")
+    script, trouble = node.job("pretrain", "pretrain"), node.script("", "trouble")
     node.command("generate", "--config", node.script(RULES, "rules.toml"), "--out", "out")
     host, port = free_address().split(":")
     with new_node() as other:

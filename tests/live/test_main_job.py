@@ -11,19 +11,8 @@ import pytest
 
 from tests.support.loops import set_trouble, start_loop
 from tests.support.losses import assert_same_losses
-from tests.support.processes import QUICK_IMPORT, line_of
+from tests.support.processes import line_of
 from tests.support.prometheus import Prometheus, check_metrics
-
-ANNOTATED = f"""{QUICK_IMPORT}
-import stepwatch
-model = torch.nn.Linear(256, 256)
-optimizer = torch.optim.SGD(model.parameters())
-while True:
-    with stepwatch.section("forward"), torch.profiler.record_function("encoder"):
-        loss = model(torch.ones(512, 256)).mean()
-    loss.backward()
-    optimizer.step()
-"""
 
 
 def test_prometheus_sees_steps_windows_and_the_cause(node):
@@ -53,7 +42,7 @@ def test_prometheus_sees_steps_windows_and_the_cause(node):
 
 def test_a_window_on_demand_is_stored_with_its_sections_and_gives_the_same_verdict_later(node):
     daemon = node.serve(window_interval="1h", overhead_budget="1e-9")
-    job = node.train(ANNOTATED)
+    job = node.train("annotated")
     job.wait_for(lambda: daemon.workload().get("step_seconds"), "steps")
 
     live = node.json("profile", "train", "--steps=4", "--memory", "--shapes")
@@ -135,26 +124,13 @@ def test_losses_are_bit_identical(node):
 
 def test_steps_are_counted_with_no_torch_at_all(node):
     daemon = node.serve()
-    script = "import stepwatch, sys\nfor _ in range(25): stepwatch.step()\nassert 'torch' not in sys.modules"
-    node.start([sys.executable, "-c", script]).finish()
-    daemon.wait_for(lambda: daemon.value("stepwatch_steps_total", workload="python") == 25)
-
-
-LONG_STEPS = f"""{QUICK_IMPORT}
-import time
-model = torch.nn.Linear(64, 64)
-optimizer = torch.optim.SGD(model.parameters())
-while True:
-    for _ in range(30):
-        time.sleep(0.02)
-        model(torch.ones(8, 64)).sum().backward()
-    optimizer.step()
-"""
+    node.start([sys.executable, node.job("explicit_steps"), 25, 0]).finish()
+    daemon.wait_for(lambda: daemon.value("stepwatch_steps_total", workload="train") == 25)
 
 
 def test_steps_longer_than_a_window_get_one_of_a_few_micro_batches(node):
     daemon = node.serve(window_length="500ms")
-    job = node.train(LONG_STEPS)
+    job = node.train("long_steps")
     (window, *_) = job.wait_for(daemon.good_windows, "a window")
     analysis = daemon.ask({"type": "stored_window", "id": window["id"]})["window"]["analysis"]
     assert {row["name"]: row["calls"] for row in analysis["operators"]}["aten::addmm"] <= 3

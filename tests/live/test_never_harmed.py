@@ -7,35 +7,13 @@ import socket
 import sys
 
 import pytest
+import torch
 
-from stepwatch.agent import wire
-from tests.support.processes import QUICK_IMPORT
+import stepwatch
+from stepwatch import protocol
+from tests.support.stored_windows import suspensions
 
-# Deterministic, and its output holds all that Stepwatch must leave as it is.
-JOB = f"""{QUICK_IMPORT}
-import os, signal, sys
-
-def handlers():
-    return [str(signal.getsignal(number)) for number in sorted(signal.valid_signals())]
-
-signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-torch.manual_seed(0)
-model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Dropout())
-optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-steps = 0
-while steps < int(sys.argv[1]) and not os.path.exists("stop"):
-    model(torch.randn(256, 256)).square().mean().backward()
-    optimizer.step()
-    optimizer.zero_grad()
-    steps += 1
-    if torch.autograd._profiler_enabled() and os.path.exists("inside"):
-        with open("inside") as file:
-            action = file.read()
-        os.remove("inside")
-        exec(action)
-print(steps, model[0].weight.sum().item().hex(), handlers(), flush=True)
-model(torch.ones(256)).backward()
-"""
+JOB = "deterministic"
 FOR_EVER = 10**9
 
 
@@ -60,22 +38,22 @@ def assert_ends_as_without_stepwatch(node, job):
 def test_the_daemon_is_killed_and_then_frozen_inside_a_window(node):
     daemon = node.serve(window_interval="200ms")
     job = node.train(JOB, FOR_EVER)
-    inside_a_window(node, job, f"os.kill({daemon.pid}, signal.SIGKILL)")
+    inside_a_window(node, job, f"kill {daemon.pid} {signal.SIGKILL:d}")
     daemon.finish(-signal.SIGKILL)
     daemon = node.serve(window_interval="200ms")
     job.wait_for(daemon.good_windows, "a window with the new daemon")
-    inside_a_window(node, job, f"os.kill({daemon.pid}, signal.SIGSTOP)")
+    inside_a_window(node, job, f"kill {daemon.pid} {signal.SIGSTOP:d}")
     assert_ends_as_without_stepwatch(node, job)
 
 
 def framed(**message):
-    return wire.frame(json.dumps(message).encode())
+    return protocol.frame(json.dumps(message).encode())
 
 
 NONSENSE = [
     b"\xff" * 64,
-    wire.frame(b"[" * 100_000),
-    wire.frame(b"null"),
+    protocol.frame(b"[" * 100_000),
+    protocol.frame(b"null"),
     framed(type="settings", report_seconds=float("nan")),
     framed(type="open_window", every=0),
     framed(type="open_window", units=[], seconds="soon"),
@@ -89,8 +67,7 @@ def test_a_daemon_that_sends_nonsense_or_is_of_a_later_release(node):
         server.bind(str(node.socket))
         server.listen()
         server.settimeout(90)
-        quick = "import stepwatch.agent.link as link; link.RECONNECT_SECONDS = 0.01\n"
-        job = node.train(quick + JOB, FOR_EVER)
+        job = node.train(JOB, FOR_EVER)
         for bad in NONSENSE:
             with server.accept()[0] as connection, contextlib.suppress(ConnectionError):
                 connection.settimeout(90)
@@ -100,7 +77,7 @@ def test_a_daemon_that_sends_nonsense_or_is_of_a_later_release(node):
         with server.accept()[0] as connection:
             connection.settimeout(90)
             connection.sendall(later)
-            while (message := wire.receive(connection))["type"] != "window":
+            while (message := protocol.receive(connection))["type"] != "window":
                 pass
             assert message["outcome"] == "ok" and message["trace_bytes"]
     assert_ends_as_without_stepwatch(node, job)
@@ -108,7 +85,7 @@ def test_a_daemon_that_sends_nonsense_or_is_of_a_later_release(node):
 
 @pytest.mark.parametrize(
     ("death", "status"),
-    [("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL), ("raise RuntimeError('CUDA error')", 1)],
+    [(f"die {signal.SIGKILL:d}", -signal.SIGKILL), ("fail", 1)],
     ids=["killed", "raises"],
 )
 def test_after_a_death_inside_a_window_the_next_process_gets_none_until_a_good_profile(node, death, status):
@@ -116,7 +93,7 @@ def test_after_a_death_inside_a_window_the_next_process_gets_none_until_a_good_p
     job = node.train(JOB, FOR_EVER)
     inside_a_window(node, job, death)
     job.finish(status)
-    daemon.wait_for((node.state_dir / "holds.json").exists)
+    daemon.wait_for(lambda: suspensions(node))
     daemon.kill()
 
     daemon = node.serve(window_interval="200ms")
@@ -128,67 +105,35 @@ def test_after_a_death_inside_a_window_the_next_process_gets_none_until_a_good_p
     job.wait_for(lambda: any(window["reason"] == "scheduled" for window in daemon.good_windows()))
 
 
-def test_a_job_that_exits_inside_a_window_is_not_held(node):
+def test_a_job_that_exits_inside_a_window_is_not_suspended(node):
     daemon = node.serve()
     job = node.train(JOB, FOR_EVER)
-    inside_a_window(node, job, "sys.exit(3)")
+    inside_a_window(node, job, "exit 3")
     job.finish(3)
     daemon.wait_for(lambda: daemon.workload()["state"] == "ended")
     daemon.stop()
-    assert not (node.state_dir / "holds.json").exists()
-
-
-ERRORS_IN_WRAPPED_CALLS = f"""{QUICK_IMPORT}
-import traceback
-
-class Broken(torch.utils.data.IterableDataset):
-    def __iter__(self):
-        yield from range(30)
-        raise KeyError
-
-weight = torch.ones(2, requires_grad=True)
-optimizer = torch.optim.SGD([weight])
-
-def train():
-    for _ in torch.utils.data.DataLoader(Broken()):
-        weight.sum().backward()
-        optimizer.step()
-
-for call in (
-    train,
-    lambda: weight.backward(torch.ones(2), inputs=[torch.ones(2)]),
-    lambda: optimizer.step(lambda: 1 / 0),
-    lambda: torch.save(weight, "no folder/model.pt"),
-    lambda: torch.autograd.profiler._prepare_profiler(),
-    lambda: torch.autograd.profiler._enable_profiler(),
-    lambda: torch.autograd.profiler._disable_profiler(None),
-    lambda: __import__("safetensors.torch"),
-):
-    try:
-        call()
-    except Exception as error:
-        print(type(error), [(each.name, each.lineno) for each in traceback.extract_tb(error.__traceback__)])
-"""
+    assert not suspensions(node)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare raise ignores a changed traceback")
 def test_no_wrapper_shows_in_a_traceback(node):
     (node.folder / "safetensors").mkdir()
     (node.folder / "safetensors/__init__.py").touch()
-    (node.folder / "safetensors/torch.py").write_text("raise OSError('a library is missing')")
-    watched = node.train(ERRORS_IN_WRAPPED_CALLS)
+    node.job("broken_library", "safetensors/torch")
+    watched = node.train("failing_calls")
     alone = node.start([sys.executable, node.folder / "train.py"]).finish().splitlines()
     assert len(alone) == 8
     assert own_lines(watched.finish()) == alone
 
 
 def test_one_variable_turns_the_agent_off(node):
-    source = """
-        import sys, torch, stepwatch
-        stepwatch.start()
-        torch.optim.SGD([torch.ones(1, requires_grad=True)]).step()
-        with stepwatch.section("work"):
-            stepwatch.step()
-        print("stepwatch.agent.hooks" in sys.modules, len(sys._current_frames()))
-        """
-    assert node.train(source, env={"STEPWATCH_DISABLE": 1}).finish().splitlines()[-1] == "False 1"
+    job = node.run(use_every_call, env={"STEPWATCH_DISABLE": 1}, fresh=True)
+    assert job.finish().splitlines()[-1] == "False 1"
+
+
+def use_every_call():
+    stepwatch.start()
+    torch.optim.SGD([torch.ones(1, requires_grad=True)]).step()
+    with stepwatch.section("work"):
+        stepwatch.step()
+    print("stepwatch.agent.frameworks.torch.hooks" in sys.modules, len(sys._current_frames()))

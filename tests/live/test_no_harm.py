@@ -12,7 +12,6 @@ import multiprocessing
 import os
 import resource
 import signal
-import subprocess
 import sys
 import time
 import warnings
@@ -22,7 +21,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.pages.clients import Terminal
+from tests.support.http_clients import Terminal
 from tests.support.tools import ROOT
 from tests.support.waiting import wait_for
 
@@ -197,9 +196,8 @@ def test_awkward_objects_warnings_and_signatures_are_as_without_the_agent(node):
 
 @pytest.mark.parametrize("threads", [0, 1])
 def test_a_fork_warns_only_of_the_jobs_own_threads(node, threads):
-    versions = [sys.executable, *Path.home().glob(".pyenv/versions/3.1[2-9]*/bin/python")]
-    asks = "import sys; sys.exit(sys.version_info < (3, 12))"
-    python = next((each for each in versions if not subprocess.run([each, "-c", asks]).returncode), None)
+    others = Path.home().glob(".pyenv/versions/3.1[2-9]*/bin/python")
+    python = sys.executable if sys.version_info >= (3, 12) else next(others, None)
     if python is None:
         pytest.skip("only Python 3.12 and later warn")
     command = [python, JOBS / "forks.py", threads]

@@ -9,7 +9,7 @@ import socket
 
 import pytest
 
-from stepwatch.agent import wire
+from stepwatch import protocol
 from tests.support.tools import ROOT
 
 
@@ -20,7 +20,7 @@ def connect(daemon, *messages, uid=None):
         connection.connect(str(daemon.socket))
     connection.settimeout(60)
     for message in messages:
-        wire.send(connection, message)
+        protocol.send(connection, message)
     return connection
 
 
@@ -42,11 +42,11 @@ def _as_user(uid, daemon):
 
 def ask(daemon, question, uid=None):
     with connect(daemon, question, uid=uid) as connection:
-        return wire.receive(connection, 1 << 28)
+        return protocol.receive(connection, 1 << 28)
 
 
 def hello(name, **fields):
-    return {"type": "hello", "version": wire.VERSION, "name": name, **fields}
+    return {"type": "hello", "version": protocol.VERSION, "name": name, **fields}
 
 
 def report(steps, device_uuid=None, **fields):
@@ -59,9 +59,9 @@ def report(steps, device_uuid=None, **fields):
         "type": "report",
         **counts,
         "timed": {**counts, "seconds": 0.1 * steps, "input": waits},
-        "step_buckets": [steps * (bound == 0.1) for bound in (*wire.STEP_BUCKETS, None)],
+        "step_buckets": [steps * (bound == 0.1) for bound in (*protocol.STEP_BUCKETS, None)],
         "step_bucket_seconds": 0.1 * steps,
-        "timer_seconds": dict.fromkeys(wire.TIMERS, 0) | {"input": 0.04 * steps},
+        "timer_seconds": dict.fromkeys(protocol.TIMERS, 0) | {"input": 0.04 * steps},
         "facts": {"device": "cuda" if device_uuid else "cpu"},
         "device_uuid": device_uuid,
         "allocator": {**memory, "retries": 1, "out_of_memory": 0} if device_uuid else None,
@@ -85,7 +85,7 @@ def recorded_window(name="transfer"):
 def send_window(connection, trace=None, **fields):
     record, recorded = recorded_window()
     trace = recorded if trace is None else trace
-    wire.send(connection, window(record_bytes=len(record), trace_bytes=len(trace), **fields))
+    protocol.send(connection, window(record_bytes=len(record), trace_bytes=len(trace), **fields))
     connection.sendall(record)
     connection.sendall(trace)
 
@@ -101,6 +101,6 @@ def judged(daemon, name, count=1, rank=None):
 
 
 def receive(connection, kind):
-    while (message := wire.receive(connection))["type"] != kind:
+    while (message := protocol.receive(connection))["type"] != kind:
         pass
     return message

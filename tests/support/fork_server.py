@@ -3,8 +3,6 @@
 Run with a socket's path it serves requests. Run with a request it is that one job, with nothing forked.
 """
 
-import atexit
-import gc
 import importlib
 import json
 import os
@@ -45,14 +43,8 @@ def become(request):
 
 
 if __name__ == "__main__":
-    # Collections over torch's modules would take a third of a short job's time.
-    gc.disable()
-    importlib.import_module("torch._dynamo")
     importlib.import_module("pytest")
-    gc.freeze()
-    gc.enable()
-    if "triton" in sys.modules:  # it reports objects that are still frozen at the exit as leaks
-        atexit.register(gc.unfreeze)
+    importlib.import_module("tests.jobs.quick")
     if sys.argv[1].startswith("{"):
         request = json.loads(sys.argv[1])
     else:

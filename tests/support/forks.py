@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 import warnings
 
 import torch
@@ -30,8 +31,14 @@ def assert_children_exit(loop, moment):
     if moment == "from_another_thread":
         (thread := threading.Thread(target=fork, args=[libc.exit])).start()
         thread.join()
+    elif moment == "from_c_code":
+        # Unlike C code, this child runs Python, so no thread that it lacks may have asked for the GIL.
+        sys.setswitchinterval(100)
+        time.sleep(0)
+        fork(libc.exit, libc.fork)
+        sys.setswitchinterval(0.005)
     else:
-        fork(libc.exit, libc.fork) if moment == "from_c_code" else fork()
+        fork()
 
     loop.windows.close()
     assert count(loop.window()[2], "kernel" if loop.device == "cuda" else "cpu_op") > 0

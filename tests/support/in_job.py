@@ -7,8 +7,8 @@ import time
 import torch
 
 from stepwatch.agent import api
-from stepwatch.agent.link import Link
-from stepwatch.agent.wire import Request
+from stepwatch.agent.reporter import Reporter
+from stepwatch.protocol import Request
 
 _NOT_OURS = ("Warning", "_warn_once", "NCCL version")
 
@@ -47,12 +47,12 @@ class Loop:
     """A small model that has taken a few steps. The agent is real, and the test plays its daemon."""
 
     def __init__(self):
-        Link._forget = lambda self: None  # with no daemon the agent would drop the test's requests
+        Reporter._forget = lambda self: None  # with no daemon the agent would drop the test's requests
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.model = torch.nn.Linear(64, 64).to(self.device)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3)
         self.batch = torch.ones(8, 64, device=self.device)
-        self.agent = api._recorder
+        self.agent = api.current_agent()
         self.windows = self.agent.windows
         self.steps(5)
 
@@ -68,7 +68,7 @@ class Loop:
         return self.agent._report()
 
     def ask(self, **options):
-        self.windows.request = Request(**{"gap_seconds": 0, **options})
+        self.windows.ask(Request(**{"gap_seconds": 0, **options}))
 
     def open_window(self, step=None, **options):
         """Without options it stays open until something closes it."""

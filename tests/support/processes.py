@@ -7,6 +7,7 @@ import json
 import os
 import re
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -19,7 +20,7 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from stepwatch.agent import wire
+from stepwatch import protocol
 from stepwatch.cli.run import with_agent
 from tests.support.tools import ROOT
 from tests.support.waiting import wait_for
@@ -28,18 +29,19 @@ STEPWATCH = [sys.executable, "-m", "stepwatch"]
 FORK_SERVER = [sys.executable, "-m", "tests.support.fork_server"]
 # Verdicts and windows within seconds.
 QUICK = {"sample_interval": "100ms", "window_interval": "1s", "overhead_budget": 1, "verdict_span": "2s"}
-# A script's first line. Collections over torch's modules take a third of a short job's time.
-# Triton, which comes with a CUDA build, reports objects that are still frozen at the exit as leaks.
-QUICK_IMPORT = (
-    "import atexit, gc, sys; gc.disable(); import torch._dynamo; gc.freeze(); gc.enable(); "
-    "'triton' in sys.modules and atexit.register(gc.unfreeze)\n"
-)
+JOBS = ROOT / "tests" / "jobs"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def clean_environment(**changes):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("STEPWATCH_")}
     return {**kept, "OMP_NUM_THREADS": "1", **{name: str(value) for name, value in changes.items()}}
+
+
+def calling(function, *arguments):
+    """A command that calls a module's function. As a daemon's wrapper, it does so inside the daemon."""
+    call = ROOT / "tests" / "support" / "call.py"
+    return [sys.executable, call, function.__module__, function.__name__, json.dumps(arguments, default=str)]
 
 
 def http_get(url, headers=None):
@@ -185,8 +187,8 @@ class Daemon(Process):
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(120)
             connection.connect(str(self.socket))
-            wire.send(connection, message)
-            return wire.receive(connection, 1 << 28)
+            protocol.send(connection, message)
+            return protocol.receive(connection, 1 << 28)
 
     def status(self):
         return self.ask({"type": "status"})["status"]
@@ -240,18 +242,23 @@ class Node:
         daemon.await_ready()
         return daemon
 
-    def script(self, source, name="train.py"):
+    def script(self, text, name="file.txt"):
         path = self.folder / name
-        path.write_text(textwrap.dedent(source).lstrip("\n"))
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
         return path
+
+    def job(self, source, name="train"):
+        """A copy of a script of tests/jobs, as NAME.py in the node's folder."""
+        shutil.copy(JOBS / "quick.py", self.folder)
+        return Path(shutil.copy(JOBS / f"{source}.py", self.folder / f"{name}.py"))
 
     def start(self, command, env=None):
         self._started.append(Process(command, self.environment(**(env or {})), self._log(), self.folder))
         return self._started[-1]
 
     def train(self, source, *arguments, name="train", env=None):
-        """Run a script, given as text or as a path, under `stepwatch run`."""
-        script = source if isinstance(source, Path) else self.script(source, f"{name}.py")
+        """Run a script, given by its path or by its name in tests/jobs, under `stepwatch run`."""
+        script = source if isinstance(source, Path) else self.job(source, name)
         return self.start([*STEPWATCH, "run", "--name", name, "--", sys.executable, script, *arguments], env)
 
     def run(self, function, *arguments, name="train", agent=True, fresh=False, env=None):

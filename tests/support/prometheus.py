@@ -5,6 +5,9 @@ import socket
 import subprocess
 import urllib.parse
 
+from prometheus_client import generate_latest
+
+from stepwatch.exporters.prometheus import registry_of
 from tests.support.processes import http_get
 from tests.support.tools import require_tool
 
@@ -63,3 +66,7 @@ class Prometheus:
 
     def wait_for(self, expression):
         return self.process.wait_for(lambda: self.query(expression), expression)
+
+
+def render(snapshot):
+    return generate_latest(registry_of(lambda: snapshot))

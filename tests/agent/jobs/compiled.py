@@ -73,7 +73,8 @@ def optimizer_with_no_break(model, _optimizer, loader):
 
 def agent_counts():
     api = sys.modules.get("stepwatch.agent.api")
-    return api and (api._recorder.timers.steps, api._recorder.timers.report()["timer_seconds"]["compile"])
+    report = api and api.current_agent().timers.report()
+    return report and (report["steps"], report["timer_seconds"]["compile"])
 
 
 results, counts = {}, {}

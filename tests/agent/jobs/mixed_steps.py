@@ -1,13 +1,13 @@
-"""Trains with random irregularities, on a clock that only this script turns. Prints the agent's totals."""
+"""Trains with random irregularities, on a clock that only this script turns. Prints both counts."""
 
 import atexit
 import gc
 import json
 import random
-import sys
 import threading
 import time
 import traceback
+from collections import Counter
 
 now = [1]
 time.perf_counter_ns = lambda: now[0]
@@ -20,13 +20,10 @@ from torch.utils.data import DataLoader  # noqa: E402
 import stepwatch  # noqa: E402
 from stepwatch.agent import api  # noqa: E402
 
-recorder = api._recorder
-if sys.argv[1] == "careful":
-    type(recorder)._begin_routine = lambda *_: None
+agent = api.current_agent()
 gc.freeze()
 atexit.register(gc.unfreeze)  # or Triton reports leaks
-gc.callbacks.append(lambda *_: spend(1))
-dice = random.Random(0)
+dice, truth = random.Random(0), Counter()
 
 
 def spend(milliseconds):
@@ -39,6 +36,7 @@ class Rows(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         spend(1)
+        truth["samples"] += 1
         if dice.random() < 0.005:
             gc.collect()
         if dice.random() < 0.005:
@@ -65,28 +63,33 @@ def unusual(kind):
     elif kind == 3:
         model.eval()
     elif kind == 4:
-        recorder._cell_ended()
+        agent._cell_ended()
     elif kind == 5:
         try:
             model.weight.backward()
         except RuntimeError:
-            assert "agent/routine" not in traceback.format_exc()
+            assert "stepwatch" not in traceback.format_exc()
 
 
 for epoch in range(40):
     for batch, _ in loader:
         with stepwatch.section("forward"):
-            spend(dice.choice((1, 5, 20)))
+            spend(milliseconds := dice.choice((1, 5, 20)))
+            truth["forward_ms"] += milliseconds
             loss = scaler.scale(model(batch).sum())
         unusual(dice.randrange(400))
         loss.backward()
+        truth["micro_batches"] += 1
         if dice.random() < (0.8 if epoch % 4 else 0.1):
             scaler.step(first)
             second.step()
             scaler.update()
+            truth["steps"] += 1
+            at_last_step = truth.copy()
 
-report = recorder._report()
-totals = {name: report[name] for name in recorder.timers.report()}
-# A validated step is split by a running mean, which a routine keeps less exactly.
-totals["timed"]["seconds"] = round(totals["timed"]["seconds"] + totals.pop("between_steps_seconds"), 6)
-print(json.dumps([totals, recorder.routine.steps]))
+report = agent._report()
+counted = {name: report[name] for name in ("steps", "micro_batches", "samples")}
+counted["input_ms"] = round(1000 * report["timer_seconds"]["input"])
+counted["forward_ms"] = round(1000 * report["sections"]["forward"][0])
+expected = {**at_last_step, "input_ms": at_last_step["samples"], "forward_ms": truth["forward_ms"]}
+print(json.dumps([counted, expected]))

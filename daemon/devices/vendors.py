@@ -1,0 +1,5 @@
+"""Every vendor of accelerators."""
+
+from stepwatch.daemon.devices import ascend, nvidia
+
+VENDORS = (nvidia.VENDOR, ascend.VENDOR)

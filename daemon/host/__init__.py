@@ -1,0 +1,1 @@
+"""The node and its processes: what they use, and whose they are."""

@@ -1,0 +1,1 @@
+"""A window's way from the socket to the store."""

@@ -1,0 +1,1 @@
+"""The Unix socket that agents and commands use."""

@@ -1,0 +1,1 @@
+"""HTTP: the metrics, the pages and the API."""

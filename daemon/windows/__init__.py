@@ -1,0 +1,1 @@
+"""When a process gets a profiler window, and when it gets none."""

@@ -1,0 +1,40 @@
+"""Tells a death that a window may have caused from any other end of a process."""
+
+import signal
+from pathlib import Path
+
+# A profiler that has corrupted a process may kill it only some steps later.
+AFTERMATH_SECONDS = 2.0
+
+
+def was_asked_to_stop(pid: int | None) -> bool:
+    """Whether a process that has just ended was preempted or cancelled, which no window causes.
+
+    The kernel tells this only to who may trace the process, and only until its parent has waited for it.
+    """
+    try:
+        status = int(Path(f"/proc/{pid}/stat").read_bytes().split()[-1])
+    except OSError:
+        return False
+    return status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class CrashWatch:
+    """Whether a process is inside a window, or just out of one."""
+
+    def __init__(self) -> None:
+        self._open = False
+        self._closed: tuple[float, float] | None = None
+
+    def opened(self) -> None:
+        self._open = True
+
+    def closed(self, now: float, timed_seconds: float) -> None:
+        if self._open:
+            self._open, self._closed = False, (now, timed_seconds)
+
+    def lasts(self, now: float, timed_seconds: float) -> bool:
+        if self._closed is None or self._open:
+            return self._open
+        # By the job's clock too, since a daemon that was frozen reads an hour's messages at once.
+        return max(now - self._closed[0], timed_seconds - self._closed[1]) < AFTERMATH_SECONDS

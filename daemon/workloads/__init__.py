@@ -1,0 +1,1 @@
+"""The processes that the daemon watches, and its verdict on each."""

@@ -1,0 +1,1 @@
+"""`stepwatch report`: who wasted most, from Prometheus."""

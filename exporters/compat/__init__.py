@@ -1,0 +1,1 @@
+"""The same readings under other exporters' names."""

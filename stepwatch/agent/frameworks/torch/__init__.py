@@ -1,0 +1,1 @@
+"""Everything that the agent knows about torch, apart from its profiler."""

@@ -1,0 +1,200 @@
+"""Turns torch's loaders, backward passes, optimiser calls and graph replays into the recorder's events."""
+
+import sys
+import time
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from stepwatch.agent.accelerators.cuda_graphs import GATE
+from stepwatch.agent.agent import Agent
+from stepwatch.agent.frameworks.torch import private
+from stepwatch.agent.process.errors import ask, from_signal_handler
+from stepwatch.agent.process.weak import WeakMap
+from stepwatch.agent.process.wrapping import FAILED
+from stepwatch.agent.steps.timers import Loader
+
+now_ns = time.perf_counter_ns
+
+
+class Steps:
+    """Most methods are called just after the torch call that they are named for, with when it began."""
+
+    def __init__(self, agent: Agent) -> None:
+        torch = sys.modules["torch"]
+        self._agent, self._recorder = agent, agent.recorder
+        self._tensor_type, self._grad_enabled = torch.Tensor, torch.is_grad_enabled
+        self._backward_task = private.backward_task()
+        self._loaders: dict[int, Loader] = {}
+        self._iterator = weakref.ref(self)  # the latest, and in `_loader` what it reads from
+        self._loader = Loader({})
+        self._stepped_in_backward: Any = None
+        self._compile_began = 0
+        self._compiled_steps = CompiledSteps()
+        self._captured: list[Any] = []
+        self._graphs: WeakMap[list[Any]] = WeakMap()
+
+    def fetch(self, began: int, args: Any, batch: Any) -> None:
+        if args[0] is not self._iterator():
+            self._switch_to(args[0])
+        if self._compiled_steps.armed:
+            self.catch_up()
+        loader = self._loader
+        samples = None if batch is FAILED else count_samples(batch, loader.batch_size, self._tensor_type)
+        self._recorder.fetched(loader, self._grad_enabled(), samples, began)
+
+    def start_loader(self, began: int, _args: Any, iterator: Any) -> None:
+        """Starting a loader's workers is a wait for input too."""
+        if iterator is not FAILED:
+            self._switch_to(iterator)
+            self._recorder.fetched(self._loader, self._grad_enabled(), None, began)
+
+    def _switch_to(self, iterator: Any) -> None:
+        # A loader makes a new iterator for each epoch, and keeps its sampler.
+        sampler = ask(private.sampler_of, iterator)
+        settings = {
+            **(ask(private.loader_settings, iterator) or {}),
+            "batch_size": ask(getattr, sampler, "batch_size"),
+        }
+        settings = {name: value for name, value in settings.items() if type(value) in (int, bool)}
+        if len(self._loaders) >= 64:
+            self._loaders.clear()
+        if (loader := self._loaders.get(id(sampler))) is None or loader.settings != settings:
+            loader = self._loaders[id(sampler)] = Loader(settings)
+        self._iterator, self._loader = ask(weakref.ref, iterator) or weakref.ref(self), loader
+
+    def backward(self, began: int, _args: Any, gradients: Any) -> None:
+        if self._backward_task() != -1 or self._compile_began:  # inside another pass, or only traced
+            return
+        optimizer, self._stepped_in_backward = self._stepped_in_backward, None
+        if gradients is FAILED:
+            return
+        if GATE.capturing:
+            self._captured.append(None)
+        else:
+            if self._compiled_steps.armed:
+                self.catch_up()
+                self._compiled_steps.watch()
+            # torch.autograd.grad returns gradients; only backward() accumulates them.
+            self._recorder.backward_ended(began, not gradients)
+        if optimizer is not None:
+            self.optimizer(now_ns(), (optimizer,), None)
+
+    def optimizer(self, began: int, args: Any, result: Any) -> None:
+        if result is FAILED or not args:
+            return
+        if self._backward_task() != -1:
+            self._stepped_in_backward = self._stepped_in_backward or args[0]
+        elif GATE.capturing:
+            self._captured.append(weakref.ref(args[0]))
+        else:
+            self._compiled_steps.armed = False
+            self._recorder.optimizer_ended(args[0], began)
+
+    def scaled_optimizer(self, began: int, args: Any, result: Any) -> None:
+        self.optimizer(began, args[1:], result)
+
+    def optimizer_created(self, args: Any) -> None:
+        self._compiled_steps.optimizers.put(args[0], None)
+        self._agent.wake()
+
+    def compile_started(self, _args: Any) -> None:
+        self._agent.windows.make_way("compile", wait=False)
+        self._agent.job.compiled = True
+        self._compiled_steps.arm()
+        self._compile_began = now_ns()
+
+    def compile_ended(self, _args: Any) -> None:
+        began, self._compile_began = self._compile_began, 0
+        if began:
+            self._recorder.timer_ended("compile", began)
+
+    def catch_up(self) -> None:
+        if self._compiled_steps.armed and (optimizer := self._compiled_steps.stepped_optimizer()) is not None:
+            self._recorder.optimizer_ended(optimizer, now_ns())
+
+    # A graph's replay repeats the backward passes and optimiser calls that were captured.
+
+    def capture_starting(self, _args: Any) -> None:
+        self._agent.job.cuda_graphs = True
+        self._agent.windows.make_way("capture")
+        GATE.capture_began()
+        self._captured = []
+
+    def capture_started(self, _args: Any, succeeded: bool) -> None:
+        if not succeeded:
+            GATE.capture_ended()
+
+    def capture_ended(self, args: Any, _succeeded: bool) -> None:
+        GATE.capture_ended()
+        self._graphs.put(args[0], self._captured)
+
+    def replay(self, _began: int, args: Any, result: Any) -> None:
+        for reference in () if result is FAILED else self._graphs.get(args[0]) or ():
+            if reference is None:
+                self.backward(now_ns(), (), None)
+            elif (optimizer := reference()) is not None:
+                self.optimizer(now_ns(), (optimizer,), None)
+
+
+class CompiledSteps:
+    """Sees the steps of an optimiser that was compiled whole, by the version of one of its parameters."""
+
+    def __init__(self) -> None:
+        self.armed = False
+        self.optimizers: WeakMap[None] = WeakMap()
+        self._watched: tuple[weakref.ref[Any], weakref.ref[Any], int | None] | None = None
+
+    def arm(self) -> None:
+        if not self.armed:
+            self.armed, self._watched = True, None
+        self.watch()
+
+    def watch(self) -> None:
+        """Call after a backward pass."""
+        for optimizer in self.optimizers.living() if self._watched is None else ():
+            # This starts from the end, since embeddings come first and the forward pass can write them.
+            for each in reversed(parameters_of(optimizer)):
+                if ask(lambda parameter: parameter.is_leaf and parameter.grad is not None, each):
+                    self._watched = weakref.ref(optimizer), weakref.ref(each), ask(private.version_of, each)
+                    return
+
+    def stepped_optimizer(self) -> Any:
+        """The optimiser that has written its parameters since the last call, or None."""
+        if self._watched is None:
+            return None
+        optimizer, reference, version = self._watched
+        if (parameter := reference()) is None:
+            self._watched = None
+        elif (latest := ask(private.version_of, parameter)) != version:
+            self._watched = optimizer, reference, latest
+            return optimizer()
+        return None
+
+
+def parameters_of(optimizer: Any) -> list[Any]:
+    return ask(lambda: [each for group in optimizer.param_groups for each in group["params"]]) or []
+
+
+def count_samples(batch: Any, limit: int | None, tensor_type: Any) -> int:
+    """The batch's leading dimension, unless that exceeds `limit`, the loader's own batch size."""
+    depth = 3
+    try:
+        while (kind := type(batch)) is not tensor_type:
+            if not depth:
+                return limit or 0
+            depth -= 1
+            if kind is list or kind is tuple:
+                batch = batch[0] if batch else None
+            elif kind is dict:
+                batch = next((value for value in batch.values() if type(value) is tensor_type), None)
+            elif limit is None and issubclass(kind, Mapping):
+                batch = vars(batch).get("data")  # a UserDict; other mappings could run the job's code
+            else:
+                return limit or 0
+        rows = int(batch.shape[0])
+    except Exception as error:  # a scalar, a nested tensor, or a mapping with no attributes
+        if from_signal_handler(error):
+            raise
+        return limit or 0
+    return rows if limit is None or rows < limit else limit

@@ -1,0 +1,1 @@
+"""What it takes to live unnoticed in someone else's process."""

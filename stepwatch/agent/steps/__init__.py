@@ -1,0 +1,1 @@
+"""Counting and timing steps, for any framework."""

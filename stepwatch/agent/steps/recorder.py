@@ -1,0 +1,144 @@
+"""What the job's own threads do in a hook: count the step, and leave an event for `Timers` to add up.
+
+Between a framework's calls the processor's caches hold nothing of ours, so every line here costs a few tenths
+of a microsecond. The same work costs a tenth of that in a batch, on the reporting thread.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any
+
+from stepwatch.agent.stacks import Site, calling_site
+from stepwatch.agent.steps.counter import StepCounter
+from stepwatch.agent.steps.timers import Event, Loader
+from stepwatch.agent.windows.ranges import Ranges
+from stepwatch.protocol import MAX_SECTIONS
+
+# Walking the stack costs microseconds, so only long waits get a line, and a longer one first.
+BLAME_ABOVE_NS = 500_000
+BLAME_EVERY_NS = 1_000_000_000
+
+now_ns = time.perf_counter_ns
+
+
+class Recorder:
+    def __init__(self, boundary: Callable[[str, Any, int], None]) -> None:
+        """It calls `boundary(unit, optimizer, now)` from `next_boundary` on, and at watched micro-batches."""
+        self.events: deque[Event] = deque(maxlen=1 << 18)
+        self._boundary = boundary
+        self.reset()
+
+    def reset(self) -> None:
+        self.events.clear()
+        self.steps = self.micro_batches = self.calls = self.paused_ns = 0
+        self.next_boundary = 0  # any thread may set this to 0
+        self.watches_micro_batches = False
+        self.ranges: Ranges | None = None  # while a window is open
+        self.thread = get_ident()  # the one that took the last step
+        self.sections: dict[str, tuple[int, int]] = {}  # nanoseconds and calls
+        self.counter = StepCounter(self._start_baseline)
+        self.baseline = 0
+        self._explicit = False
+        self._backward_ended_ns = 0
+        self._open_sections: dict[tuple[int, str], list[int]] = {}
+        self._blamed: dict[str, tuple[int, int]] = {}  # when a timer last got a line, and for what wait
+
+    def begin(self, name: str) -> int:
+        if name and self.ranges is not None:
+            self.ranges.begin(name)
+        return now_ns()
+
+    def fetched(self, loader: Loader, with_gradients: bool, samples: int | None, began: int) -> None:
+        """`samples` is None if no batch came."""
+        ended = now_ns()
+        if get_ident() != self.thread:  # a prefetching thread, whose samples count and whose waits do not
+            began = ended
+        site = self._site("input", began, ended) if ended - began > BLAME_ABOVE_NS else None
+        self.events.append(("input", began, ended, loader.feeds[with_gradients], samples, site))
+        if self.ranges is not None:
+            self.ranges.add("input", "input", began)
+
+    def backward_ended(self, began: int, accumulated: bool) -> None:
+        self.counter.fresh_gradients = True
+        self.micro_batches += accumulated
+        if self.watches_micro_batches:
+            self._backward_ended_ns = now_ns()
+            if self.ranges is not None:
+                self.ranges.add("backward", "backward", began)
+            if accumulated:
+                self._boundary("micro_batch", None, self._backward_ended_ns)
+
+    def optimizer_ended(self, optimizer: Any, began: int) -> None:
+        if self.ranges is not None:
+            # With a closure, the call also holds the forward and backward passes.
+            self.ranges.add("optimizer", "optimizer", max(began, self._backward_ended_ns))
+        if not self._explicit and (steps := self.counter.optimizer_called(optimizer)):
+            self._step_ended(optimizer, steps)
+
+    def explicit_step(self) -> None:
+        counted_already = not self._explicit and self.steps == 1
+        self._explicit = True
+        if not counted_already:
+            self._step_ended(None, 1)
+
+    def _step_ended(self, optimizer: Any, steps: int) -> None:
+        self.steps += steps
+        self.thread = get_ident()
+        self.events.append(("step", now := now_ns(), steps, self.micro_batches))
+        if self.steps >= self.next_boundary:
+            self._boundary("step", optimizer, now)
+
+    def _start_baseline(self) -> None:
+        self.baseline, self.next_boundary = self.baseline + 1, 0
+        self.events.append(("restart",))
+
+    def timer_ended(self, kind: str, began: int) -> None:
+        own_thread = get_ident() == self.thread
+        if own_thread or kind == "compile":  # the autograd engine compiles on threads of its own
+            self.events.append(("timer", kind, began, now_ns()))
+            self.blame(kind, began)
+        if self.ranges is not None:
+            self.ranges.add(kind, kind, began)
+
+    def blame(self, kind: str, began: int) -> None:
+        waited = now_ns() - began
+        if (
+            waited > BLAME_ABOVE_NS
+            and get_ident() == self.thread
+            and (site := self._site(kind, began, now_ns()))
+        ):
+            self.events.append(("blame", kind, site, waited))
+
+    def _site(self, kind: str, began: int, ended: int) -> Site | None:
+        looked_at, waited = self._blamed.get(kind, (0, 0))
+        if ended - looked_at < BLAME_EVERY_NS and ended - began < 2 * waited:
+            return None
+        self._blamed[kind] = ended, ended - began
+        return calling_site()
+
+    def evaluating(self) -> None:
+        if get_ident() == self.thread:
+            self.events.append(("evaluating",))
+
+    def paused(self, nanoseconds: int) -> None:
+        """Leave the agent's own pause out of the step and of the sections."""
+        self.paused_ns += nanoseconds
+        self.events.append(("paused", now_ns(), nanoseconds))
+
+    def enter_section(self, name: str) -> None:
+        self._open_sections.setdefault((get_ident(), name), []).append(self.begin(name) - self.paused_ns)
+
+    def leave_section(self, name: str) -> None:
+        if not (starts := self._open_sections.get(key := (get_ident(), name))):
+            return
+        began = starts.pop() + self.paused_ns
+        if not starts:  # a section inside one of the same name counts once
+            del self._open_sections[key]
+            if name in self.sections or len(self.sections) < MAX_SECTIONS:
+                nanoseconds, calls = self.sections.get(name, (0, 0))
+                self.sections[name] = nanoseconds + now_ns() - began, calls + 1
+        self.calls += 1
+        if self.ranges is not None:
+            self.ranges.add("section", name, began)

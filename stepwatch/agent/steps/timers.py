@@ -1,0 +1,264 @@
+"""Adds the recorder's events up into the always-on totals. Times are nanoseconds until they are reported."""
+
+import threading
+from bisect import bisect_left
+from collections import Counter, deque
+from typing import Any
+
+from stepwatch.agent.stacks import Site
+from stepwatch.protocol import STEP_BUCKETS, TIMERS, Message
+
+WARM_UP_STEPS = 3
+# The baseline that a window carries covers one to two such stretches.
+_BASELINE_NS = 10_000_000_000
+_BASELINE_STEPS = 8
+_BUCKETS_NS = [int(bound * 1e9) for bound in STEP_BUCKETS]
+
+# An event is one of these words and some values. `Timers` has a method for each.
+_EVENTS = ("step", "input", "timer", "start", "stop", "blame", "evaluating", "paused", "interrupt", "restart")
+Event = tuple[Any, ...]
+# `steps`, `micro_batches`, `samples` and `nanoseconds`; and for each timer NAME and NAME_calls.
+Totals = Counter[str]
+
+
+class Loader:
+    def __init__(self, settings: Message) -> None:
+        self.settings = settings
+        self.batch_size: int | None = settings.get("batch_size")
+        self.feeds = Feed(self, with_gradients=False), Feed(self, with_gradients=True)
+
+
+class Feed:
+    """A loader as it is used with gradients or without, and what it has given in the step under way."""
+
+    def __init__(self, loader: Loader, *, with_gradients: bool) -> None:
+        self.loader = loader
+        self.with_gradients = with_gradients
+        self.trains = self.exhausted = False
+        self.step = self.previous_step = -2  # the latest two in which it was asked
+        self.nanoseconds = self.calls = self.samples = 0
+        self.sites: list[tuple[Site, int]] = []
+
+
+class Blame:
+    """The line that has cost a timer most, by a weighted majority vote."""
+
+    def __init__(self) -> None:
+        self.site: Site | None = None
+        self._lead_ns = 0
+
+    def charge(self, site: Site, nanoseconds: int) -> None:
+        if site == self.site:
+            # The lead is capped, so that a new offender takes over within a few events.
+            self._lead_ns = min(self._lead_ns + nanoseconds, max(self._lead_ns, 8 * nanoseconds))
+        elif nanoseconds >= self._lead_ns:
+            self.site, self._lead_ns = site, nanoseconds
+        else:
+            self._lead_ns -= nanoseconds
+
+
+class Timers:
+    def __init__(self, events: deque[Event]) -> None:
+        self.timed: Totals = Counter()  # over the steps that have a time
+        self.usual_step_ns = 0
+        self.usual_micro_batches = 1
+        self.calls = 0  # fetches and timed pauses, each a sign of progress
+        self.loader = Loader({})  # the one that feeds training
+        self.collections: deque[tuple[int, int]] = deque(maxlen=4096)
+        self._events = events
+        self._lock = threading.RLock()
+        self._handlers = {name: getattr(self, f"_{name}") for name in _EVENTS}
+        self._steps = self._micro_batches = self._samples = self._backwards = 0
+        self._spent: Totals = Counter(dict.fromkeys(TIMERS, 0))
+        self._blames = {kind: Blame() for kind in TIMERS}
+        self._buckets = [0] * (len(_BUCKETS_NS) + 1)
+        self._bucketed_ns = self._between_steps_ns = self._usual_work_ns = 0
+        self._older = self._newer = self.timed.copy()
+        self._steps_to_warm_up = WARM_UP_STEPS
+        # When each pause ended, and its length without the pauses inside it, so that nested ones count once.
+        self._claims: deque[tuple[int, int]] = deque([(0, 0)], maxlen=4096)
+
+        self._started_ns = self._collection_ns = self._fetch_ns = 0  # 0 if there is no step to time
+        self._feeds: list[Feed] = []
+        self._pauses: Totals = Counter()
+        self._evaluated = self._previously_evaluated = False
+
+    def fold(self) -> None:
+        """Any thread may call this."""
+        with self._lock:
+            take, handlers = self._events.popleft, self._handlers
+            for _ in range(len(self._events)):
+                event = take()
+                handlers[event[0]](event)
+            recent = self.timed - self._newer
+            if recent["nanoseconds"] > _BASELINE_NS and recent["steps"] >= _BASELINE_STEPS:
+                self._older, self._newer = self._newer, self.timed.copy()
+
+    def _input(self, event: Event) -> None:
+        _, began, ended, feed, samples, site = event
+        if began < self._fetch_ns and self._feeds and self._feeds[-1] is not feed:
+            self._feeds.pop().step = -2  # this loader's dataset reads from that one
+        if feed.step != self._steps:
+            feed.previous_step, feed.step = feed.step, self._steps
+            feed.nanoseconds = feed.calls = feed.samples = 0
+            if len(self._feeds) < 64:
+                self._feeds.append(feed)
+        waited = ended - began
+        if waited:
+            self._fetch_ns = began
+            if self._claims[-1][0] > began:
+                waited = self._exclusive(began, ended)
+        feed.nanoseconds += waited
+        feed.calls += 1
+        feed.samples += samples or 0
+        feed.exhausted = samples is None and ended > began  # a prefetching thread may be far ahead
+        self.calls += 1
+        if site is not None:
+            feed.sites[7:] = [(site, waited)]
+
+    def _exclusive(self, began: int, ended: int) -> int:
+        inside = 0
+        for claim_ended, nanoseconds in reversed(self._claims):
+            if claim_ended <= began:
+                break
+            inside += nanoseconds
+        return max(0, ended - began - inside)
+
+    def _timer(self, event: Event) -> None:
+        _, kind, began, ended = event
+        self._claims.append((ended, nanoseconds := self._exclusive(began, ended)))
+        self._spent[kind] += nanoseconds
+        self._pauses.update({kind: nanoseconds, f"{kind}_calls": 1})
+        self.calls += kind != "gc"
+
+    # A collection holds the GIL, so it stops the training thread wherever it runs.
+    def _start(self, event: Event) -> None:
+        self._collection_ns = event[1]
+
+    def _stop(self, event: Event) -> None:
+        began, self._collection_ns = self._collection_ns, 0
+        if began:
+            self.collections.append((began, event[1]))
+            self._timer(("timer", "gc", began, event[1]))
+
+    def _blame(self, event: Event) -> None:
+        self._blames[event[1]].charge(*event[2:])
+
+    def _evaluating(self, _event: Event) -> None:
+        self._evaluated = True
+
+    def _paused(self, event: Event) -> None:
+        _, ended, nanoseconds = event
+        self._claims.append((ended, nanoseconds := self._exclusive(ended - nanoseconds, ended)))
+        if self._started_ns:
+            self._started_ns += nanoseconds
+
+    def _interrupt(self, _event: Event) -> None:
+        """The loop has stopped, so the time until the next step ends is not a step."""
+        self._started_ns = 0
+
+    def _restart(self, _event: Event) -> None:
+        self._started_ns = self.usual_step_ns = self._usual_work_ns = 0
+        self._steps_to_warm_up = WARM_UP_STEPS
+
+    def _step(self, event: Event) -> None:
+        _, now, steps, backwards = event
+        # What the loop does once is validation; what it does in every step is part of the step.
+        validated = self._evaluated and not self._previously_evaluated
+        self._previously_evaluated, self._evaluated = self._evaluated, False
+        feeds, self._feeds = self._feeds, []
+        if len(feeds) != 1 or not feeds[0].trains:
+            training = self._training_feeds(feeds)
+            validated, feeds = validated or len(training) < len(feeds), training
+        waited = calls = samples = 0
+        for feed in feeds:
+            waited, calls, samples = waited + feed.nanoseconds, calls + feed.calls, samples + feed.samples
+            self.loader = feed.loader
+            while feed.sites:
+                self._blames["input"].charge(*feed.sites.pop())
+        micro_batches, self._backwards = backwards - self._backwards or 1, backwards
+        self._steps += steps
+        self._micro_batches += micro_batches
+        self._samples += samples
+        self._spent["input"] += waited
+
+        # A step that was recognised only when the next had ended leaves both without a time.
+        elapsed = now - self._started_ns if self._started_ns and steps == 1 else 0
+        self._started_ns, timed = now, self.timed
+        if self._steps_to_warm_up:
+            self._steps_to_warm_up -= 1
+            self._older = self._newer = timed.copy()
+            self.usual_step_ns = 0 if validated else elapsed
+        elif elapsed:
+            timed["steps"] += 1
+            timed["micro_batches"] += micro_batches
+            timed["samples"] += samples
+            timed["input"] += waited
+            timed["input_calls"] += calls
+            self.usual_micro_batches = micro_batches
+            if self._pauses:
+                timed.update(self._pauses)
+                waited += sum(self._pauses[kind] for kind in TIMERS)
+            if validated:
+                # A checkpoint, or a slow first batch, beside the validation is still lost time.
+                counted = min(elapsed, (self._usual_work_ns or self.usual_step_ns) + waited)
+                timed["nanoseconds"] += counted
+                self._between_steps_ns += elapsed - counted
+            else:
+                timed["nanoseconds"] += elapsed
+                work = elapsed - waited if elapsed > waited else 0
+                self._usual_work_ns = (7 * (self._usual_work_ns or work) + work) >> 3
+                self.usual_step_ns = (7 * (self.usual_step_ns or elapsed) + elapsed) >> 3
+        if elapsed and not validated:
+            self._buckets[bisect_left(_BUCKETS_NS, elapsed)] += 1
+            self._bucketed_ns += elapsed
+        if self._pauses:
+            self._pauses.clear()
+
+    def _training_feeds(self, feeds: list[Feed]) -> list[Feed]:
+        """A new loader trains if none that is known has fed this step, and it was the last to deliver."""
+        if not any(feed.trains and not feed.exhausted for feed in feeds):
+            delivering = [feed for feed in feeds if not feed.exhausted and feed.with_gradients]
+            for feed in delivering[-1:]:
+                feed.trains = True
+        return [feed for feed in feeds if feed.trains or feed.previous_step == self._steps - 1]
+
+    def restart_baseline(self) -> None:
+        with self._lock:
+            self.fold()
+            self._older = self._newer = self.timed.copy()
+
+    def baseline(self, queued_ns: int) -> Totals:
+        """The latest steps that ran with no profiler. The device had `queued_ns` of their work left."""
+        with self._lock:
+            self.fold()
+            totals = self.timed - self._older
+        if totals["steps"] and not self._older["steps"]:
+            # A young job's host has been running ahead, by more than the warm-up had left in the queue.
+            ahead = queued_ns - (WARM_UP_STEPS - 1) * totals["nanoseconds"] // totals["steps"]
+            totals["nanoseconds"] += max(0, ahead)
+        return totals
+
+    def describe(self, totals: Totals) -> Message:
+        described: Message = {name: totals[name] for name in ("steps", "micro_batches", "samples")}
+        described["seconds"] = totals["nanoseconds"] / 1e9
+        for kind in TIMERS:
+            if calls := totals[f"{kind}_calls"]:
+                timer = described[kind] = {"seconds": totals[kind] / 1e9, "calls": calls}
+                if (site := self._blames[kind].site) is not None:
+                    timer["site"] = dict(zip(("file", "line", "function"), site, strict=True))
+        return described
+
+    def report(self) -> Message:
+        with self._lock:
+            self.fold()
+            return {
+                "steps": self._steps,
+                "micro_batches": self._micro_batches,
+                "samples": self._samples,
+                "timed": self.describe(self.timed),
+                "step_buckets": self._buckets.copy(),
+                "step_bucket_seconds": self._bucketed_ns / 1e9,
+                "between_steps_seconds": self._between_steps_ns / 1e9,
+                "timer_seconds": {kind: nanoseconds / 1e9 for kind, nanoseconds in self._spent.items()},
+            }

@@ -1,0 +1,1 @@
+"""Windows on Ascend NPUs."""

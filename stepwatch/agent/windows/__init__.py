@@ -1,0 +1,1 @@
+"""When a profiler window opens and closes."""

@@ -1,0 +1,123 @@
+"""What a cause must say of itself, and the evidence that it is given."""
+
+from msgspec import Struct
+
+from stepwatch.analysis import thresholds
+from stepwatch.analysis.timeline.intervals import Intervals
+from stepwatch.analysis.timeline.model import Call, Timeline
+from stepwatch.records.analysis import CauseName, ComputeMix, Cost, Costs, Shares
+from stepwatch.records.job import DeviceCounters, JobFacts, Site, Timer, Timers
+from stepwatch.text import counted, duration
+
+REGISTERED: dict[CauseName, "Cause"] = {}
+
+
+class Evidence(Struct, frozen=True):
+    facts: JobFacts
+    timers: Timers | None = None  # absent for a trace that the agent did not record
+    counters: DeviceCounters = DeviceCounters()
+    costs: Costs | None = None
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.facts.device == "cpu"
+
+    @property
+    def mix(self) -> ComputeMix | None:
+        return self.costs.mix if self.costs else None
+
+    @property
+    def micro_batches_a_step(self) -> float:
+        timers = self.timers
+        return (timers.micro_batches or timers.steps) / timers.steps if timers and timers.steps else 1.0
+
+    @property
+    def each(self) -> str:
+        return "a step" if self.costs and self.costs.has_steps else "in the trace"
+
+    def cost(self, cause: CauseName) -> Cost:
+        return self.costs.lost.get(cause, Cost()) if self.costs else Cost()
+
+    def calls(self, cause: CauseName, noun: str) -> str:
+        return f"{counted(self.cost(cause).calls * self.micro_batches_a_step, noun)} {self.each}"
+
+    def idle_for(self, share: float) -> str:
+        return f"{'No operator runs' if self.on_cpu else 'The device is idle'} for {share:.0%} of the time"
+
+
+class Cause:
+    name: CauseName
+    meaning: str  # a few words for a legend
+    colour: str
+    advice: str
+
+    def __init_subclass__(cls, name: CauseName | None = None) -> None:
+        if name is not None:
+            cls.name, REGISTERED[name] = name, cls()
+
+    def describe(self, share: float, evidence: Evidence) -> str:
+        """The evidence, in numbers."""
+        raise NotImplementedError
+
+    def advise(self, evidence: Evidence) -> str:
+        return self.advice
+
+    def threshold(self, evidence: Evidence) -> float:
+        """The share from which it is a finding."""
+        return thresholds.FINDING_SHARE
+
+    def site(self, evidence: Evidence) -> Site | None:
+        return evidence.cost(self.name).site
+
+    def kernel(self, evidence: Evidence) -> str | None:
+        """One that is worth a closer look."""
+        return None
+
+    def remaining(self, ledger: Shares, evidence: Evidence) -> float:
+        """The least of the time that could be left once this cause is fixed."""
+        return 1 - ledger[self.name] * evidence.cost(self.name).recoverable_ratio
+
+
+class TimedCause(Cause):
+    """One of the agent's always-on timers measures it."""
+
+    activity: str
+
+    def _timer(self, evidence: Evidence) -> Timer:
+        return getattr(evidence.timers, self.name, Timer())
+
+    def site(self, evidence: Evidence) -> Site | None:
+        return self._timer(evidence).site or super().site(evidence)
+
+    def describe(self, share: float, evidence: Evidence) -> str:
+        timer, cost = self._timer(evidence), evidence.cost(self.name)
+        if evidence.timers:
+            pauses = f"{counted(timer.calls, 'pause')} in {counted(evidence.timers.steps, 'step')}"
+            mean = timer.seconds / (timer.calls or 1)
+        else:
+            pauses = evidence.calls(self.name, "pause")
+            mean = (cost.seconds + cost.hidden_seconds) / (cost.calls or 1)
+        lost = f"{self.activity} holds up training for {share:.0%} of the time"
+        return f"{lost}: {pauses}, of {duration(mean)} on average."
+
+
+class HostCause(Cause):
+    """A trace shows it on the host. It gets the idle time in those stretches that no timer explains."""
+
+    def host_time(self, timeline: Timeline, calls: list[Call]) -> Intervals:
+        """`calls` are those into the runtime, by the threads that feed the device."""
+        raise NotImplementedError
+
+    def origin(self, calls: list[Call]) -> Intervals:
+        """Where its line is looked for first, if the idle time is only a consequence."""
+        return []
+
+
+class Inefficiency(Cause):
+    """A busy device wastes it. It is an estimate, which is taken out of the useful time."""
+
+    def wasted_ratio(self, evidence: Evidence) -> float:
+        raise NotImplementedError
+
+    def threshold(self, evidence: Evidence) -> float:
+        return thresholds.INEFFICIENCY_FINDING_SHARE

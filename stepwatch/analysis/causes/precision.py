@@ -1,0 +1,49 @@
+"""Matrix products run in fp32, which the tensor cores do not do."""
+
+from stepwatch.analysis import thresholds
+from stepwatch.analysis.causes.cause import Evidence, Inefficiency
+from stepwatch.records.analysis import Shares
+from stepwatch.records.job import Site
+
+
+class Precision(Inefficiency, name="precision"):
+    meaning = "fp32 matrix work off the tensor cores"
+    colour = "#dcb426"
+
+    def wasted_ratio(self, evidence: Evidence) -> float:
+        if evidence.mix:
+            return evidence.mix.fp32_matrix_ratio * thresholds.TENSOR_CORE_SAVING
+        fp32, tensor = map(evidence.counters.while_busy, ("fp32_active", "tensor_active"))
+        if fp32 is None or tensor is None or fp32 < thresholds.FP32_BUSY or tensor >= thresholds.TENSOR_QUIET:
+            return 0.0
+        return min(1.0, fp32) * thresholds.TENSOR_CORE_SAVING
+
+    def describe(self, share: float, evidence: Evidence) -> str:
+        parts, fp32, tensor = [], evidence.counters.fp32_active, evidence.counters.tensor_active
+        if mix := evidence.mix:
+            parts.append(
+                f"{mix.fp32_matrix_ratio:.0%} of compute time is fp32 matrix work off the tensor cores."
+            )
+        if fp32 is not None and tensor is not None:
+            parts.append(f"FP32 activity is {fp32:.0%} and tensor activity {tensor:.0%}.")
+        return " ".join(parts)
+
+    def advise(self, evidence: Evidence) -> str:
+        autocast = "under torch.autocast with bfloat16 (float16 before Ampere)"
+        if evidence.facts.tf32 is False:
+            return (
+                f'TF32 is off: call torch.set_float32_matmul_precision("high"), or run the model {autocast}.'
+            )
+        return f"Run the model {autocast}."
+
+    def site(self, evidence: Evidence) -> Site | None:
+        return evidence.mix.fp32_site if evidence.mix else None
+
+    def kernel(self, evidence: Evidence) -> str | None:
+        return evidence.mix.fp32_kernel if evidence.mix else None
+
+    def remaining(self, ledger: Shares, evidence: Evidence) -> float:
+        """The ledger counts what TF32 would save. 16 bits are faster still, and halve all other traffic."""
+        matrix = ledger[self.name] / thresholds.TENSOR_CORE_SAVING
+        busy = ledger.get("useful", 0.0) + ledger.get("memory_bound", 0.0) + ledger[self.name]
+        return 1 - matrix * (1 - 1 / thresholds.MOST_TENSOR_CORE_SPEEDUP) - max(0.0, busy - matrix) / 2

@@ -1,0 +1,114 @@
+"""The verdict on a running job, from its timers, its device's counters and its latest windows."""
+
+from collections.abc import Sequence
+
+from stepwatch.analysis import thresholds
+from stepwatch.analysis.causes.cause import Evidence
+from stepwatch.analysis.diagnose import ledger
+from stepwatch.analysis.diagnose.verdict import no_verdict, reach_verdict
+from stepwatch.analysis.measure.costs import pace, pooled, untimed_pace
+from stepwatch.records.analysis import Analysis, Costs, Shares, Verdict
+from stepwatch.records.job import DeviceCounters, JobFacts, Timers
+
+
+def judge(
+    timers: Timers,
+    counters: DeviceCounters | None,
+    facts: JobFacts,
+    windows: Sequence[Analysis],
+    previous: Verdict | None,
+) -> Verdict:
+    """`windows` are oldest first. Near a tie, `cause` stays as it was, so may be the second finding."""
+    on_cpu = facts.device == "cpu"
+    usable = [
+        window.costs
+        for window in windows
+        if window.costs and not window.defect and window.costs.on_cpu == on_cpu
+    ]
+    return judge_costs(timers, counters, facts, _alike_to_latest(usable), previous)
+
+
+def judge_costs(
+    timers: Timers,
+    counters: DeviceCounters | None,
+    facts: JobFacts,
+    costs: Costs | None,
+    previous: Verdict | None = None,
+) -> Verdict:
+    seconds = pace(timers)
+    if seconds is None:
+        return no_verdict("No step has been timed yet.")
+    notes = []
+    if counters and _contradict_each_other(counters):
+        notes.append("The device reports high utilisation and no activity, so its counters are left out.")
+        counters = None
+    if costs and _outdated(costs, seconds):
+        notes.append("The job now does less device work than in its latest window, which is left out.")
+        costs = None
+    evidence = Evidence(facts, timers, counters or DeviceCounters(), costs)
+    shares = _shares(timers, evidence)
+    return reach_verdict(shares, evidence, notes + _doubts(shares, evidence), previous)
+
+
+def _outdated(costs: Costs, seconds: float) -> bool:
+    overfull = not costs.on_cpu and costs.compute_seconds > thresholds.STALE_DEVICE_FACTOR * seconds
+    # If steps were this short before the window too, the host is only running ahead of the device.
+    return overfull and not _close(seconds, pace(costs.baseline))
+
+
+def _shares(timers: Timers, evidence: Evidence) -> Shares:
+    utilization = evidence.counters.utilization
+    if evidence.costs and evidence.on_cpu:
+        return ledger.from_cpu_window(timers, evidence.costs)
+    if evidence.costs:
+        return ledger.from_device_window(timers, evidence.costs, utilization)
+    shares = ledger.from_timers(timers, utilization, evidence.on_cpu)
+    if _busy_on_paper(evidence.counters):
+        shares["unknown"] += shares.pop("useful", 0.0)
+    return shares
+
+
+def _doubts(shares: Shares, evidence: Evidence) -> list[str]:
+    notes = []
+    if _busy_on_paper(evidence.counters):
+        notes.append("The device counts as busy, but its kernels use few of its cores.")
+    unknown = shares.get("unknown", 0.0)
+    if unknown >= thresholds.UNKNOWN_SHARE:
+        reason = "the window did not show it" if evidence.costs else "there is no usable window yet"
+        notes.append(f"{unknown:.0%} of the step time is unexplained: {reason}.")
+    if not (evidence.on_cpu or evidence.costs or evidence.counters.utilization is not None):
+        notes.append("The device's idle time is unknown, so queued work may hide some of the host's waits.")
+    return notes
+
+
+def _alike_to_latest(windows: list[Costs]) -> Costs | None:
+    """Pooling steadies the verdict, but windows from before a change would dilute it."""
+    if not windows:
+        return None
+    latest = windows[-1]
+    alike = [
+        window
+        for window in windows
+        if _close(untimed_pace(window.baseline), untimed_pace(latest.baseline))
+        and _close(window.compute_seconds, latest.compute_seconds)
+    ]
+    return pooled(alike or [latest])
+
+
+def _close(first: float | None, second: float | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return max(first, second) <= thresholds.SAME_PACE_FACTOR * min(first, second)
+
+
+def _contradict_each_other(counters: DeviceCounters) -> bool:
+    busy = (counters.utilization or 0.0) >= thresholds.DEAD_COUNTER_UTILIZATION
+    activity = counters.graphics_active
+    return busy and activity is not None and activity < thresholds.DEAD_COUNTER_ACTIVITY
+
+
+def _busy_on_paper(counters: DeviceCounters) -> bool:
+    if (counters.utilization or 0.0) < thresholds.DEAD_COUNTER_UTILIZATION:
+        return False
+    activity = counters.while_busy("sm_active")
+    return activity is not None and activity < thresholds.SM_QUIET

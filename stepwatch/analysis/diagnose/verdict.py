@@ -1,0 +1,93 @@
+"""From a ledger to findings and one cause."""
+
+from stepwatch.analysis import thresholds
+from stepwatch.analysis.causes import CAUSES, INEFFICIENCIES
+from stepwatch.analysis.causes.cause import Evidence
+from stepwatch.analysis.fixes import fix_for
+from stepwatch.analysis.vendors import for_vendor
+from stepwatch.records.analysis import CauseName, Finding, Judgement, Shares, Verdict
+
+_ROUNDING_ERROR = 1e-12
+
+
+def reach_verdict(
+    shares: Shares, evidence: Evidence, notes: list[str], previous: Verdict | None = None
+) -> Verdict:
+    if not evidence.on_cpu:
+        shares = _with_inefficiencies(shares, evidence)
+    ranked = sorted(shares.items(), key=lambda item: (-item[1], item[0]))
+    ledger = {name: share for name, share in ranked if share > _ROUNDING_ERROR}
+    findings = tuple(_finding(cause, ledger, evidence) for cause in _found_causes(ledger, evidence, previous))
+    doubtful = ledger.get("unknown", 0.0)
+    if _profiler_may_explain(ledger, evidence):
+        doubtful += ledger["launch"]
+        notes = [
+            *notes,
+            f"{ledger['launch']:.0%} of the time is in short gaps between kernels. The profiler itself "
+            "widens those, and this trace has no unprofiled step time to correct them by.",
+        ]
+    return Verdict(_cause(findings, doubtful, previous), findings, ledger, tuple(notes))
+
+
+def no_verdict(*notes: str) -> Verdict:
+    return Verdict("unknown", (), {"unknown": 1.0}, notes)
+
+
+def _with_inefficiencies(shares: Shares, evidence: Evidence) -> Shares:
+    """A low clock slows all kernels, so the other estimates are of what it leaves."""
+    ratios = {name: cause.wasted_ratio(evidence) for name, cause in INEFFICIENCIES.items()}
+    shares = {**shares, "throttled": shares.get("useful", 0.0) * ratios.pop("throttled")}
+    shares["useful"] = at_full_clock = shares.get("useful", 0.0) - shares["throttled"]
+    for name, ratio in ratios.items():
+        shares[name] = min(shares["useful"], at_full_clock * ratio)
+        shares["useful"] -= shares[name]
+    return shares
+
+
+def _found_causes(ledger: Shares, evidence: Evidence, previous: Verdict | None) -> list[CauseName]:
+    standing = {finding.cause for finding in previous.findings} if previous else set()
+
+    def eased(cause: CauseName) -> float:
+        return thresholds.KEEP_FINDING_FACTOR if cause in standing else 1.0
+
+    lost = [part for part in ledger if part != "useful" and part != "unknown"]
+    found = [cause for cause in lost if ledger[cause] >= CAUSES[cause].threshold(evidence) * eased(cause)]
+    if found:
+        # A smaller loss is not named the cause while more time goes to launching.
+        return ["launch", *found] if lost[0] == "launch" != found[0] and not evidence.on_cpu else found
+    small = [cause for cause in lost if CAUSES[cause].threshold(evidence) == thresholds.FINDING_SHARE]
+    scattered = sum(ledger[cause] for cause in small)
+    return small[:1] if small and scattered >= thresholds.SCATTERED_LOSS_SHARE * eased(small[0]) else []
+
+
+def _profiler_may_explain(ledger: Shares, evidence: Evidence) -> bool:
+    return (
+        evidence.timers is None
+        and not evidence.on_cpu
+        and ledger.get("launch", 0.0) >= thresholds.UNKNOWN_SHARE
+    )
+
+
+def _cause(findings: tuple[Finding, ...], doubtful: float, previous: Verdict | None) -> Judgement:
+    last = previous.cause if previous else None
+    if findings:
+        rivals = findings[0].lost_ratio / thresholds.OVERTAKE_FACTOR
+        stays = any(finding.cause == last and finding.lost_ratio >= rivals for finding in findings)
+        return last if last and stays else findings[0].cause
+    limit = thresholds.UNKNOWN_SHARE * (thresholds.OVERTAKE_FACTOR if last == "none" else 1.0)
+    return "unknown" if doubtful >= limit else "none"
+
+
+def _finding(name: CauseName, ledger: Shares, evidence: Evidence) -> Finding:
+    cause = CAUSES[name]
+    site, remaining = cause.site(evidence), cause.remaining(ledger, evidence)
+    return Finding(
+        cause=name,
+        lost_ratio=ledger[name],
+        where=site.where if site else None,
+        evidence=cause.describe(ledger[name], evidence),
+        advice=for_vendor(cause.advise(evidence), name, evidence.facts, cause.kernel(evidence)),
+        site=site,
+        max_speedup=1 / remaining if remaining > _ROUNDING_ERROR else None,
+        fix=fix_for(name, evidence),
+    )

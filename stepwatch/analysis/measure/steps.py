@@ -1,0 +1,113 @@
+"""Where steps begin and end on the device, which may run far behind the host."""
+
+from bisect import bisect_right
+from itertools import accumulate, pairwise
+from statistics import fmean
+
+from msgspec import Struct
+
+from stepwatch.analysis import thresholds
+from stepwatch.analysis.measure.costs import micro_batches, untimed_pace, untimed_seconds
+from stepwatch.analysis.timeline.intervals import Interval
+from stepwatch.analysis.timeline.model import Timeline
+from stepwatch.records.analysis import Costs
+from stepwatch.records.job import Timers, WindowRecord
+
+
+class StepBounds(Struct, frozen=True):
+    """The units that are measured: steps, micro-batches, or the whole of a trace that marks none."""
+
+    bounds: list[int]  # the time at which host and device had both finished each unit
+    host_span: Interval
+    warm_up_units: int = 0
+
+    @property
+    def span(self) -> Interval:
+        return self.bounds[0], self.bounds[-1]
+
+    @property
+    def units(self) -> list[Interval]:
+        return list(pairwise(self.bounds))
+
+
+def find_step_bounds(timeline: Timeline) -> StepBounds:
+    marks = _marks(timeline)
+    if not marks:
+        events = [(item.start, item.end) for item in timeline.work or timeline.operators] or [(0, 0)]
+        start, end = events[0][0], max(end for _, end in events)
+        return StepBounds(
+            [start, end], (min(start, timeline.calls[0].start) if timeline.calls else start, end)
+        )
+    finished = [marks[0]] * len(marks)
+    for work in timeline.work:
+        if work.call and (unit := bisect_right(marks, work.call.start)) < len(marks):
+            finished[unit] = max(finished[unit], work.end)
+    bounds = list(accumulate(map(max, marks, finished), max))
+    if span := timeline.measured_span:
+        bounds = [min(max(bound, span[0]), span[1]) for bound in bounds]
+    # The first unit starts on an empty queue and pays for the profiler's start. A file of two
+    # steps keeps both, as it has no unprofiled step time to correct a single one.
+    warm_up = int(len(marks) > (2 if timeline.record else 3))
+    return StepBounds(bounds[warm_up:], (marks[warm_up], marks[-1]), warm_up)
+
+
+def _marks(timeline: Timeline) -> list[int]:
+    steps = [step for step in timeline.steps if step.thread == timeline.training_thread]
+    if not steps:
+        return []
+    longest = max(step.end - step.start for step in steps)
+    last = steps[-1]
+    # A profiler that stops just after `step()` leaves a stub.
+    if not timeline.record and last.end - last.start < thresholds.STUB_STEP_SHARE * longest:
+        launched = any(call.has_work and last.start <= call.start < last.end for call in timeline.calls)
+        steps = steps if launched else steps[:-1]
+    return [*(step.start for step in steps), steps[-1].end]
+
+
+class StepTimes(Struct, frozen=True):
+    count: int | None
+    mean_seconds: float | None
+    durations: tuple[float, ...] = ()
+    unprofiled_seconds: float | None = None
+    covered: float | None = None
+
+
+def step_times(timeline: Timeline, step_bounds: StepBounds) -> StepTimes:
+    if not timeline.steps:
+        return StepTimes(0, None)
+    durations = tuple((end - start) / 1e9 for start, end in step_bounds.units)
+    units = len(durations) + step_bounds.warm_up_units
+    if timeline.record:
+        return _window_step_times(timeline.record, durations, units)
+    on_host = [(step.end - step.start) / 1e9 for step in timeline.steps]
+    until_device_finished = (step_bounds.span[1] - timeline.steps[0].start) / 1e9
+    ran_ahead = until_device_finished > thresholds.RUN_AHEAD_FACTOR * sum(on_host)
+    return StepTimes(len(on_host), fmean(durations if ran_ahead else on_host), durations, None, units)
+
+
+def measured_micro_batches(timeline: Timeline, step_bounds: StepBounds, totals: Costs) -> float:
+    record = timeline.record
+    units = len(step_bounds.units)
+    if record is None or record.unit == "micro_batch":
+        return units
+    if record.unit == "step":
+        return units * _accumulation(record.baseline)
+    # A fragment is taken for a fair sample of the time that the timers do not explain.
+    whole, part = untimed_pace(record.baseline), untimed_seconds(totals)
+    return part / whole if whole and part else units
+
+
+def _window_step_times(record: WindowRecord, durations: tuple[float, ...], units: int) -> StepTimes:
+    baseline = record.baseline
+    unprofiled = baseline.seconds / baseline.steps if baseline.steps > 0 and baseline.seconds > 0 else None
+    if record.unit == "step":
+        return StepTimes(units, fmean(durations), durations, unprofiled, units)
+    if record.unit == "micro_batch":
+        covered: float | None = units / _accumulation(baseline)
+    else:
+        covered = (record.marks_ns[-1] - record.marks_ns[0]) / 1e9 / unprofiled if unprofiled else None
+    return StepTimes(None, unprofiled, (), unprofiled, covered)
+
+
+def _accumulation(timers: Timers) -> float:
+    return micro_batches(timers) / timers.steps if timers.steps > 0 and micro_batches(timers) > 0 else 1.0

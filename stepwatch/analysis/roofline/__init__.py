@@ -1,0 +1,1 @@
+"""FLOPs and bytes, against what a device can do."""

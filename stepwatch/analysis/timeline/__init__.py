@@ -1,0 +1,1 @@
+"""The one form into which every trace is read."""

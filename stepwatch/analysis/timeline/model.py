@@ -1,0 +1,118 @@
+"""What every reader produces: host and device activity, in integer nanoseconds on one clock."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from stepwatch.analysis.timeline.intervals import Interval, Intervals, union
+from stepwatch.records.analysis import CauseName, Kernel, PipeUse
+from stepwatch.records.job import Site, WindowRecord
+
+Thread = int | str
+RawInputs = tuple[bytes, bytes, bytes]  # JSON lists of an operator's shapes, types and values
+CallKind = Literal["launch", "graph", "copy", "sync", "allocator"]
+# `transfer` crosses the host link; `copy` and `fill` stay on the device.
+WorkKind = Literal["kernel", "transfer", "copy", "fill"]
+
+# The causes that the agent's always-on timers measure. Where ranges overlap, the earlier wins.
+TIMED_CAUSES: tuple[CauseName, ...] = ("gc", "checkpoint", "compile", "input")
+
+
+class Call(Struct, gc=False):
+    """A call into the device's runtime."""
+
+    start: int
+    end: int
+    kind: CallKind
+    name: str
+    thread: Thread
+    has_work: bool = False
+
+
+class Work(Struct, gc=False):
+    """Something that a device did, and the call that asked for it."""
+
+    start: int
+    end: int
+    kind: WorkKind
+    name: str
+    kernel_class: str  # as in `classify.py`; whatever is no kernel is a `copy`
+    device: int | str
+    call: Call | None = None
+    size_bytes: int = 0
+
+
+class Span(Struct, gc=False):
+    """An operator, or a named range of the host, whose kind is that of a `Range`, or `collective`."""
+
+    start: int
+    end: int
+    name: str
+    thread: Thread
+    kind: str = "operator"
+    inputs: RawInputs | None = None
+
+
+class MemoryEvent(Struct, gc=False):
+    time: int
+    thread: Thread
+    change_bytes: int
+    allocated_bytes: int | None
+    reserved_bytes: int | None
+    on_device: bool
+
+
+class StepTotals(NamedTuple):
+    """A profiler's own split of all steps, in seconds."""
+
+    steps: int
+    computing: float
+    communicating: float  # with no compute beside it
+    overlapped: float
+    free: float
+    source: str
+
+
+class Timeline(Struct, kw_only=True):
+    """Every list is sorted by time; of two spans that start together the longer comes first."""
+
+    format: str
+    origin_ns: int = 0  # the Unix time of this clock's zero
+    work: list[Work] = []
+    untimed_work: list[Work] = []  # the profiler lost their times; only the duration may be right
+    calls: list[Call] = []
+    operators: list[Span] = []
+    ranges: list[Span] = []
+    steps: list[Span] = []
+    memory: list[MemoryEvent] = []
+    # The training thread's line. Each sample stands for the time since the one before.
+    samples: list[tuple[int, Site | None]] = []
+    training_thread: Thread | None = None
+    device_name: str | None = None
+    device_type: str = "cuda"  # as `JobFacts.device`, unless the CPU does the work
+    has_tensor_cores: bool = True
+    launches_overlap: bool = False  # they include a wait in a queue, so their times cannot be summed
+    lacks_host: bool = False  # and the reader's notes say so
+    step_totals: StepTotals | None = None  # set where `work` is known to have been cut short
+    unread_device: str | None = None  # an accelerator whose events the reader cannot interpret
+    rank: int | None = None
+    record: WindowRecord | None = None
+    processes: dict[Thread, int] = {}  # by thread, in a format that can hold several
+    notes: tuple[str, ...] = ()  # what the reader has to say of its input
+    measured_span: Interval | None = None  # set where the ledger must not reach the steps' outer edges
+    pipes: tuple[PipeUse, ...] = ()
+    ai_cpu_kernels: tuple[Kernel, ...] = ()
+
+    @property
+    def on_cpu(self) -> bool:
+        if self.record:
+            return self.record.facts.device == "cpu"
+        launches = any(call.kind in ("launch", "graph") for call in self.calls)
+        return not (self.work or self.untimed_work or launches or self.unread_device)
+
+    def time_in(self, kind: str) -> Intervals:
+        return union((span.start, span.end) for span in self.ranges if span.kind == kind)
+
+
+def outermost_first(span: Span) -> tuple[int, int, str]:
+    return span.start, -span.end, span.name

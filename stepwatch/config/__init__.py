@@ -1,0 +1,1 @@
+"""Reading settings, for the daemon and for the generator of rules."""

@@ -1,0 +1,19 @@
+import contextlib
+
+import pytest
+
+from tests.support.browser import Tab, chromium
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def tab(browser):
+    """Fails the test if its pages log an error."""
+    with contextlib.closing(Tab(browser)) as tab:
+        yield tab
+        assert tab.complaints == []

@@ -1,0 +1,1 @@
+raise OSError("a library is missing")

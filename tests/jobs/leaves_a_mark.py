@@ -1,0 +1,1 @@
+open("their-sitecustomize-ran", "w").close()

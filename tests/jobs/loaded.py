@@ -1,0 +1,3 @@
+import sys
+
+print(sorted({"torch", "socket", "threading", "stepwatch"} & set(sys.modules)))
