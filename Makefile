@@ -3,7 +3,7 @@ VENV ?= .venv
 FUZZ_SECONDS ?= 60
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-gpu fuzz docs
+.PHONY: demo test test-fast lint test-gpu fuzz docs
 
 demo: $(VENV)/.runnable
 	$(BIN)/stepwatch demo
@@ -14,10 +14,14 @@ test: $(VENV)/.installed
 	$(BIN)/python -m compileall -q stepwatch daemon dashboards exporters
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
+test-fast: $(VENV)/.installed
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow' $(ARGS)
+
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Uses the CUDA torch that $(PYTHON) already has, and adds what is missing beside it.
 test-gpu:

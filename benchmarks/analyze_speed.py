@@ -147,13 +147,17 @@ def main() -> None:
     )
     parser.add_argument("trace", type=Path, help="a gzipped Kineto trace with kernels")
     parser.add_argument("--hta-python", help="an interpreter that has HolisticTraceAnalysis")
+    parser.add_argument("--against", type=Path, help="a checkout of another release")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         # Both programs run from cached bytecode, as installed ones do.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(scratch) / "bytecode")
-        runs = take_turns(peer_commands(options.trace, options.hta_python, Path(scratch)), options.rounds)
+        commands = peer_commands(options.trace.absolute(), options.hta_python, Path(scratch))
+        if options.against:
+            commands["the other release"] = ["env", f"--chdir={options.against}", *commands["stepwatch"]]
+        runs = take_turns(commands, options.rounds)
         runs |= take_turns(scaling_commands(options.trace, Path(scratch)), options.rounds)
     sys.exit(0 if report(runs) else 1)
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 import psutil
 
 from tests.support.nvml_double import NvmlDouble, h100
-from tests.support.processes import QUICK, Process, http_get, new_node
+from tests.support.processes import AS_PROMETHEUS_ASKS, QUICK, Process, http_get, new_node
 
 # Seconds from scrape to scrape, and how long that goes on.
 PHASES = ((1, 20), (15, 30))
@@ -57,9 +57,8 @@ class Exporter:
         return sum(getattr(member.memory_full_info(), kind) for member in self.family()) / 2**20
 
     def scrape(self):
-        """As Prometheus asks."""
         started = time.perf_counter()
-        body = http_get(f"{self.url}/metrics", {"Accept-Encoding": "gzip"})
+        body = http_get(f"{self.url}/metrics", AS_PROMETHEUS_ASKS)
         self.scrape_seconds.append(time.perf_counter() - started)
         text = gzip.decompress(body).decode()
         self.series = sum(not line.startswith("#") for line in text.splitlines())
@@ -138,14 +137,15 @@ def main():
         print(f"{'':44}{'stepwatch':>10}{'nvitop':>10}{'ratio':>8}{'control':>9}")
         for interval, seconds in PHASES:
             shares = percent_of_a_core(exporters, interval, seconds)
-            show(f"CPU, % of a core, scraped every {interval} s", shares, 0.5)
-        show("Memory (PSS), MiB", [each.mebibytes("pss") for each in exporters], 1)
+            show(f"CPU, % of a core, scraped every {interval} s", shares, 1)
+        show("Memory (PSS), MiB", [each.mebibytes("pss") for each in exporters])
+        show("Memory (RSS), MiB", [each.mebibytes("rss") for each in exporters])
         show("Memory that no other process shares, MiB", [each.mebibytes("uss") for each in exporters])
         times = [statistics.median(each.scrape_seconds) for each in exporters]
         show("Series", [each.series for each in exporters])
         show("A scrape, ms", [1e3 * each for each in times])
         each_series = [1e6 * seconds / each.series for seconds, each in zip(times, exporters, strict=True)]
-        show("A scrape for each series, µs", each_series, 1)
+        show("A scrape for each series, µs", each_series)
         parts = (f"{member.memory_full_info().pss / 2**20:.1f}" for member in exporters[0].family())
         print(f"PSS of the daemon and of each child, MiB: {', '.join(parts)}")
         assert not busy or busy.popen.poll() is None, f"the GPU did not stay busy:\n{busy.output}"

@@ -15,7 +15,7 @@ import psutil
 from stepwatch import protocol
 from tests.support.agents import connect, hello, report
 from tests.support.nvml_double import NvmlDouble, h100
-from tests.support.processes import new_node
+from tests.support.processes import AS_PROMETHEUS_ASKS, http_get, new_node
 from tests.support.tools import ROOT
 
 DEVICES, RANKS, SCRAPES = 8, 64, 50
@@ -26,8 +26,9 @@ def measure(daemon, title):
     times = []
     for _ in range(SCRAPES):
         started = time.perf_counter()
-        text = daemon.scrape()
+        packed = http_get(f"{daemon.url}/metrics", AS_PROMETHEUS_ASKS)
         times.append(time.perf_counter() - started)
+    text = gzip.decompress(packed).decode()
     series = [line for line in text.splitlines() if not line.startswith("#")]
     of_one_rank = sum('rank="0"' in line for line in series)
     memory = psutil.Process(daemon.pid).memory_info().rss / 2**20

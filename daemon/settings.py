@@ -61,11 +61,9 @@ class Settings:
     )
     overhead_budget: float = _setting(values.ratio, "0.001", "Share of a job's time that Stepwatch may use.")
     timers_only: bool = _setting(values.boolean, "false", "Open no windows at all.")
-    window_length: float = _setting(
-        values.duration("100ms", "1m"), "3s", "A window closes at the first chance after this long."
-    )
+    window_length: float = _setting(values.duration("100ms", "1m"), "3s", "A window closes after this long.")
     verdict_span: float = _setting(
-        values.duration("1s", "15m"), "1m", "How much of a job's recent past counts as its present."
+        values.duration("1s", "15m"), "1m", "The least recent training time that a verdict rests on."
     )
     stall_after: float = _setting(
         values.duration("1s"), "5m", "The shortest time with no progress that counts as a stall."

@@ -23,3 +23,10 @@ def cgroups(node):
     yield made
     node.close()
     made.close()
+
+
+def pytest_collection_modifyitems(items):
+    """A test that starts real programs is slow."""
+    for item in items:
+        if {"node", "daemon", "browser", "cluster", "run", "report"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)

@@ -13,6 +13,7 @@ from stepwatch.daemon.settings import Settings
 from stepwatch.daemon.store.suspensions import Suspensions
 from stepwatch.daemon.windows.controller import Answer, WindowController
 from stepwatch.daemon.workloads.diagnosis import StepDiagnosis
+from stepwatch.daemon.workloads.history import History
 from stepwatch.daemon.workloads.memory_trend import MemoryTrend
 from stepwatch.daemon.workloads.state import Progress
 from stepwatch.records.analysis import Analysis
@@ -90,7 +91,7 @@ class Workload:
             self._heard = True
             # A job that is still young has no past that would mislead.
             is_young = report.timed.seconds < settings.verdict_span
-            self.diagnosis = StepDiagnosis(self.report.timed if is_young else None)
+            self.diagnosis.history = History(self.report.timed if is_young else None)
         elif report.baseline != self.report.baseline:
             log.info("%s has a new optimiser, and a new baseline", self)
             self.diagnosis = StepDiagnosis(report.timed)

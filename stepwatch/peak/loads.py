@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from stepwatch.agent.frameworks.torch import private
+
 _FLOAT_TYPES = {"fp64": torch.float64, "fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16}
 # Older cards would quietly run some of these in another arithmetic.
 _FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "sparse_fp16": (8, 0), "fp8": (8, 9)}
@@ -34,12 +36,12 @@ def product(arithmetic: str, size: int, device: torch.device) -> Load:
 def _launcher(arithmetic: str, size: int, device: torch.device) -> Callable[[], object]:
     if arithmetic == "int8":
         left, right = torch.randint(-128, 128, (2, size, size), dtype=torch.int8, device=device)
-        return lambda: torch._int_mm(left, right.t())
+        return lambda: private.INT8_PRODUCT.find()(left, right.t())
     left, right = torch.randn(2, size, size, dtype=_FLOAT_TYPES.get(arithmetic, torch.float16), device=device)
     if arithmetic == "fp8":
         left, right = left.to(torch.float8_e4m3fn), right.to(torch.float8_e4m3fn)
         one = torch.ones((), device=device)
-        return lambda: torch._scaled_mm(left, right.t(), one, one, out_dtype=torch.bfloat16)
+        return lambda: private.FP8_PRODUCT.find()(left, right.t(), one, one, out_dtype=torch.bfloat16)
     if arithmetic == "sparse_fp16":
         two_of_four = torch.tensor([0, 0, 1, 1], dtype=left.dtype, device=device).tile(size, size // 4)
         left = torch.sparse.to_sparse_semi_structured(left * two_of_four)

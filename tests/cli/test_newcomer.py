@@ -30,7 +30,7 @@ def test_a_setting_with_no_default_says_so(node):
 
 @pytest.mark.parametrize(("program", "status"), [("train.py", 127), ("./train.py", 126)])
 def test_run_says_that_a_script_needs_its_python(node, program, status):
-    node.script("")
+    node.script("", "train.py")
     result = node.command("run", program)
     assert result.returncode == status
     assert result.stderr.endswith(f"; try `stepwatch run -- python {program}`\n")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stepwatch.daemon.messages import Report
 from stepwatch.daemon.owners.attribution import in_host_pid_namespace
-from stepwatch.daemon.workloads.device_match import ProfiledDevices, npu_of
+from stepwatch.daemon.workloads.device_match import ProfiledDevices, device_of
 from stepwatch.dashboards.generate import generate
 from stepwatch.dashboards.settings import Settings
 from stepwatch.records.devices import Device, DeviceProcess
@@ -161,9 +161,14 @@ def test_only_sweeps_that_a_window_may_have_touched_are_hidden(pids_match, hidde
 
 
 def test_a_job_is_on_the_chip_where_it_holds_most_memory():
-    devices = [npu(0, p7=1, p8=9), npu(1, p7=9)]
-    assert [npu_of(pid, devices) for pid in (7, 8, 9, None)] == [devices[1], devices[0], None, None]
-    assert npu_of(None, devices[:1]) == devices[0]
+    devices, report = [npu(0, p7=1, p8=9), npu(1, p7=9)], Process(7).report
+    assert [device_of(report, pid, devices) for pid in (7, 8, 9, None)] == [
+        devices[1],
+        devices[0],
+        None,
+        None,
+    ]
+    assert device_of(report, None, devices[:1]) == devices[0]
 
 
 def test_the_chart_mounts_the_driver_where_the_daemon_looks():

@@ -211,5 +211,6 @@ def test_a_mistake_in_the_values_is_refused(mistake):
 def test_the_schema_knows_every_setting_that_the_chart_does_not_fix():
     schema = json.loads((CHART / "values.schema.json").read_text())
     fixed = {"listen", "socket", "state_dir", "token_file", "kubelet_socket", "container_log_dir"}
+    fixed |= {"tls_cert_file", "tls_key_file"}
 
     assert schema["properties"]["settings"]["properties"].keys() == settings.FIELDS.keys() - fixed

@@ -14,7 +14,7 @@ from stepwatch import protocol
 from tests.differential import parts
 
 JOBS = int(os.environ.get("DIFFERENTIAL_JOBS", len(parts.PARTS)))
-WINDOW_PEAK_BYTES = 320 << 20  # as docs/windows.md states it
+WINDOW_PEAK_BYTES = 320 << 20  # as docs/profiling-windows.md states it
 
 
 def ask_for_windows(connection, dice):

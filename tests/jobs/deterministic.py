@@ -8,7 +8,8 @@ from quick import torch
 
 
 def handlers():
-    return [str(signal.getsignal(number)) for number in sorted(signal.valid_signals())]
+    """An open window borrows SIGURG."""
+    return [str(signal.getsignal(number)) for number in sorted(signal.valid_signals() - {signal.SIGURG})]
 
 
 def fail():

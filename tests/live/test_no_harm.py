@@ -139,7 +139,7 @@ def test_a_model_exports_and_compiles_after_a_window_was_due_to_close(node, how)
 )
 def test_without_a_hook_that_guards_windows_there_are_only_timers_and_doctor_names_it(node, name):
     daemon = node.serve()
-    environment = {"MISSING": name, "PYTHONPATH": JOBS / "missing_name"}
+    environment = {"MISSING": name, "PYTHONPATH": f"{JOBS / 'missing_name'}:{os.getenv('PYTHONPATH', '')}"}
     job = node.start([sys.executable, JOBS / "starts_the_agent.py"], environment)
     doctor = node.json("doctor", env=environment)
     job.wait_for(lambda: daemon.workload().get("steps", 0) > 200, "steps")

@@ -30,6 +30,7 @@ FORK_SERVER = [sys.executable, "-m", "tests.support.fork_server"]
 # Verdicts and windows within seconds.
 QUICK = {"sample_interval": "100ms", "window_interval": "1s", "overhead_budget": 1, "verdict_span": "2s"}
 JOBS = ROOT / "tests" / "jobs"
+AS_PROMETHEUS_ASKS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

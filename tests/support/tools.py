@@ -16,9 +16,11 @@ def require_tool(*names):
     for name in names:
         if found := shutil.which(name, path=search):
             return found
-    if os.environ.get("CI"):
-        pytest.fail(f"{names[0]} is not installed")
-    pytest.skip(f"{names[0]} is not installed")
+    return missing(names[0])
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
 
 
 def build_library(library, source, *flags, compiler="gcc"):

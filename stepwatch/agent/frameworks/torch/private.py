@@ -1,4 +1,4 @@
-"""Every private name of torch that the agent uses. A release may drop any, so each has a probe."""
+"""Every private name of torch that Stepwatch uses. A release may drop any, so each has a probe."""
 
 import ctypes
 import functools
@@ -71,6 +71,10 @@ FOR_CUDA = (HAS_CUDA_CONTEXT, EMPTY_KERNEL, CUDA_MEMORY_STATS)
 FIND_SCRIPT_BUILTIN = Name("torch.jit._builtins", "_find_builtin")
 REGISTER_SCRIPT_BUILTIN = Name("torch.jit._builtins", "_register_builtin")
 FOR_TORCHSCRIPT = (FIND_SCRIPT_BUILTIN, REGISTER_SCRIPT_BUILTIN)
+
+# For `stepwatch peak`.
+INT8_PRODUCT = Name("torch", "_int_mm")
+FP8_PRODUCT = Name("torch", "_scaled_mm")
 
 # torch before 2.7 has this in place of the three names for compile strategies.
 SKIP_CODE = Name("torch", "_C._dynamo.eval_frame.skip_code")
