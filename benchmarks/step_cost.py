@@ -38,11 +38,13 @@ def worker(kind, pipe):
         for _ in range(STEPS):
             weight.backward(next(batches))
             optimizer.step()
-        if agent:
-            agent.timers.fold()
         pipe.send((time.perf_counter() - started) / STEPS * 1e6)
     if agent:
-        pipe.send(agent.hook_seconds() / (TURNS * STEPS) * 1e6)
+        started = time.perf_counter()
+        agent.timers.fold()
+        pipe.send(
+            [each / (TURNS * STEPS) * 1e6 for each in (time.perf_counter() - started, agent.hook_seconds())]
+        )
 
 
 def one_round():
@@ -58,7 +60,8 @@ def one_round():
     figures = {
         kind: statistics.median(turn[kind] - turn["reference"] for turn in turns) for kind in KINDS[1:]
     }
-    figures["the agent's own figure"] = pipes["stepwatch"].recv()
+    adding_up, figures["the agent's own figure"] = pipes["stepwatch"].recv()
+    figures["stepwatch"] += adding_up
     for process in multiprocessing.active_children():
         process.join()
     return {"a step with no agent": statistics.median(turn["reference"] for turn in turns), **figures}

@@ -33,7 +33,7 @@ class _Windows(WindowController):
     def __init__(self) -> None:
         self.requests: list[protocol.Request] = []
         recorder = Recorder(lambda *_: None)
-        super().__init__(recorder, Timers(recorder.events), Job(Framework()), lambda *_: None, [])
+        super().__init__(recorder, Timers(recorder), Job(Framework()), lambda *_: None, [])
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "request" and value is not None:

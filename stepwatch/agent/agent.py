@@ -29,15 +29,15 @@ from stepwatch.protocol import Message
 
 # A hook cannot time the calls into it. So the end of one is timed now and then, and stands for each hook
 # after this factor, which makes the sum agree with the probes of `benchmarks/direct_cost.py`.
-HOOK_TO_TIMED = 2.4
+HOOK_TO_TIMED = 4.5
 STEPS_A_TIMING = 64
 # One pause of the thread must not pass for the cost of many steps.
-LONGEST_TIMING_NS = 5000
+LONGEST_TIMING_NS = 4000
 
 
 class Agent:
     def __init__(self) -> None:
-        self.recorder = Recorder(self._boundary)
+        self.recorder = Recorder(self.boundary)
         self.before_exit: list[Callable[[], None]] = []
         self.job = Job(Framework())
         self._has_woken = False
@@ -49,7 +49,7 @@ class Agent:
     def _reset(self) -> None:
         self.on, self._forked = True, False
         self.recorder.reset()
-        self.timers = Timers(self.recorder.events)
+        self.timers = Timers(self.recorder)
         self.job = Job(self.job.framework)
         self._for_child = forks.builtins_for_child()
         self._for_child += partial(setattr, self, "on", False), partial(setattr, self, "_forked", True)
@@ -63,7 +63,7 @@ class Agent:
         self._wants_readings = True
         self._allocator: Message | None = None
         self._hook_ns = self._priced_calls = self._baseline = 0
-        self._timing_ns = LONGEST_TIMING_NS
+        self._timing_ns = LONGEST_TIMING_NS // 2
 
     def use(self, framework: Framework) -> None:
         framework.install(self)
@@ -130,7 +130,7 @@ class Agent:
     def _cell_ended(self, _result: object = None) -> None:
         if get_ident() == self.recorder.thread:
             self.windows.close("cell")
-            self.recorder.events.append(("interrupt",))
+            self.recorder.note("interrupt")
             self._idle_at_step = self.recorder.steps
 
     def _setting_handler(self, args: Any) -> None:
@@ -145,10 +145,12 @@ class Agent:
             if not self._forked and window is not None and window.ending and may_interrupt(frame):
                 self.windows.close()
 
-    def _boundary(self, unit: str, optimizer: Any, now: int) -> None:
+    def boundary(self, unit: str, optimizer: Any, now: int) -> None:
+        """The work that not every step needs."""
         if unit == "step":
-            self._timing_ns += (min(time.perf_counter_ns() - now, LONGEST_TIMING_NS) - self._timing_ns) // 4
+            self._timing_ns += (min(self.recorder.hook_end_ns, LONGEST_TIMING_NS) - self._timing_ns) // 4
             self.recorder.next_boundary = self.recorder.steps + STEPS_A_TIMING
+            self.recorder.thread = get_ident()
             self.wake()
             if self._baseline != self.recorder.baseline:
                 self._baseline, self._wants_readings = self.recorder.baseline, True
@@ -169,7 +171,9 @@ class Agent:
 
     def hook_seconds(self) -> float:
         recorder = self.recorder
-        calls = recorder.steps + recorder.micro_batches + recorder.calls + self.timers.calls
+        calls = (
+            recorder.steps + recorder.micro_batches + recorder.fetches + recorder.calls + self.timers.calls
+        )
         self._hook_ns += int(HOOK_TO_TIMED * self._timing_ns * (calls - self._priced_calls))
         self._priced_calls = calls
         return self._hook_ns / 1e9

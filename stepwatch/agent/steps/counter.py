@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepwatch.agent.process.weak import WeakMap
+from stepwatch.agent.steps.timers import WARM_UP_STEPS
 
 
 class StepCounter:
@@ -16,10 +17,13 @@ class StepCounter:
 
     def __init__(self, taken_over: Callable[[], None]) -> None:
         self.fresh_gradients = False
+        # The optimiser whose call, with fresh gradients, ends a step and changes nothing else here.
+        self.sole_leader: Callable[[], Any] = type(None)
         self._taken_over = taken_over
         self._ever_backward = False
         self._leader: Callable[[], Any] = type(None)
         self._leaders: WeakMap[bool] = WeakMap()
+        self._led = 0
         self._joined: set[int] = set()
 
     def optimizer_called(self, optimizer: Any) -> int:
@@ -28,9 +32,12 @@ class StepCounter:
             self.fresh_gradients, self._ever_backward = False, True
         elif self._ever_backward:
             return 0
+        self.sole_leader = type(None)
         if optimizer is (leader := self._leader()):
-            if self._joined:
-                self._joined.clear()
+            self._joined.clear()
+            self._led += 1
+            if self._ever_backward and self._led > WARM_UP_STEPS:
+                self.sole_leader = self._leader
             return 1
         if leader is None and self._ever_backward:
             self._lead(optimizer)
@@ -45,6 +52,6 @@ class StepCounter:
     def _lead(self, optimizer: Any) -> None:
         if isinstance(self._leader, weakref.ref) and not self._leaders.get(optimizer):
             self._taken_over()
-        self._leader = weakref.ref(optimizer)
+        self._leader, self._led = weakref.ref(optimizer), 0
         self._leaders.put(optimizer, True)
         self._joined.clear()

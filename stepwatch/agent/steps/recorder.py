@@ -27,12 +27,17 @@ class Recorder:
     def __init__(self, boundary: Callable[[str, Any, int], None]) -> None:
         """It calls `boundary(unit, optimizer, now)` from `next_boundary` on, and at watched micro-batches."""
         self.events: deque[Event] = deque(maxlen=1 << 18)
+        self.step_ends: deque[int] = deque(maxlen=1 << 18)
         self._boundary = boundary
         self.reset()
 
     def reset(self) -> None:
         self.events.clear()
+        self.step_ends.clear()
+        self.latest_step = (0, 0, 0, 0, 0)  # its end, and then `micro_batches` and the three sums
         self.steps = self.micro_batches = self.calls = self.paused_ns = 0
+        self.input_ns = self.fetches = self.samples = 0  # of quick fetches, which leave no event of their own
+        self.hook_end_ns = 0  # what the last lines of a hook took, at the latest boundary
         self.next_boundary = 0  # any thread may set this to 0
         self.watches_micro_batches = False
         self.ranges: Ranges | None = None  # while a window is open
@@ -45,6 +50,11 @@ class Recorder:
         self._open_sections: dict[tuple[int, str], list[int]] = {}
         self._blamed: dict[str, tuple[int, int]] = {}  # when a timer last got a line, and for what wait
 
+    def note(self, *event: Any) -> None:
+        """Leave an event, after the steps so far. The next step is then added up by itself."""
+        self.events.extend((("steps", self.latest_step), event))
+        self.counter.sole_leader = type(None)
+
     def begin(self, name: str) -> int:
         if name and self.ranges is not None:
             self.ranges.begin(name)
@@ -56,7 +66,17 @@ class Recorder:
         if get_ident() != self.thread:  # a prefetching thread, whose samples count and whose waits do not
             began = ended
         site = self._site("input", began, ended) if ended - began > BLAME_ABOVE_NS else None
-        self.events.append(("input", began, ended, loader.feeds[with_gradients], samples, site))
+        self.note(
+            "input",
+            began,
+            ended,
+            loader.feeds[with_gradients],
+            samples,
+            site,
+            self.input_ns,
+            self.fetches,
+            self.samples,
+        )
         if self.ranges is not None:
             self.ranges.add("input", "input", began)
 
@@ -79,25 +99,32 @@ class Recorder:
 
     def explicit_step(self) -> None:
         counted_already = not self._explicit and self.steps == 1
-        self._explicit = True
+        self._explicit, self.counter.sole_leader = True, type(None)
         if not counted_already:
             self._step_ended(None, 1)
 
     def _step_ended(self, optimizer: Any, steps: int) -> None:
         self.steps += steps
         self.thread = get_ident()
-        self.events.append(("step", now := now_ns(), steps, self.micro_batches))
+        for _ in range(steps):
+            if steps > 1:  # a step that was recognised only when the next had ended leaves both with no time
+                self.note("interrupt")
+            self.events.append(("steps", self.latest_step))
+            self.step_ends.append(now := now_ns())
+            self.latest_step = now, self.micro_batches, self.input_ns, self.fetches, self.samples
+            self.events.append(("steps", self.latest_step))
         if self.steps >= self.next_boundary:
+            self.hook_end_ns = now_ns() - now
             self._boundary("step", optimizer, now)
 
     def _start_baseline(self) -> None:
         self.baseline, self.next_boundary = self.baseline + 1, 0
-        self.events.append(("restart",))
+        self.note("restart")
 
     def timer_ended(self, kind: str, began: int) -> None:
         own_thread = get_ident() == self.thread
         if own_thread or kind == "compile":  # the autograd engine compiles on threads of its own
-            self.events.append(("timer", kind, began, now_ns()))
+            self.note("timer", kind, began, now_ns())
             self.blame(kind, began)
         if self.ranges is not None:
             self.ranges.add(kind, kind, began)
@@ -109,7 +136,7 @@ class Recorder:
             and get_ident() == self.thread
             and (site := self._site(kind, began, now_ns()))
         ):
-            self.events.append(("blame", kind, site, waited))
+            self.note("blame", kind, site, waited)
 
     def _site(self, kind: str, began: int, ended: int) -> Site | None:
         looked_at, waited = self._blamed.get(kind, (0, 0))
@@ -120,12 +147,12 @@ class Recorder:
 
     def evaluating(self) -> None:
         if get_ident() == self.thread:
-            self.events.append(("evaluating",))
+            self.note("evaluating")
 
     def paused(self, nanoseconds: int) -> None:
         """Leave the agent's own pause out of the step and of the sections."""
         self.paused_ns += nanoseconds
-        self.events.append(("paused", now_ns(), nanoseconds))
+        self.note("paused", now_ns(), nanoseconds)
 
     def enter_section(self, name: str) -> None:
         self._open_sections.setdefault((get_ident(), name), []).append(self.begin(name) - self.paused_ns)

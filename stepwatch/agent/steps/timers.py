@@ -3,10 +3,15 @@
 import threading
 from bisect import bisect_left
 from collections import Counter, deque
-from typing import Any
+from itertools import repeat
+from operator import sub
+from typing import TYPE_CHECKING, Any
 
 from stepwatch.agent.stacks import Site
 from stepwatch.protocol import STEP_BUCKETS, TIMERS, Message
+
+if TYPE_CHECKING:
+    from stepwatch.agent.steps.recorder import Recorder
 
 WARM_UP_STEPS = 3
 # The baseline that a window carries covers one to two such stretches.
@@ -15,7 +20,18 @@ _BASELINE_STEPS = 8
 _BUCKETS_NS = [int(bound * 1e9) for bound in STEP_BUCKETS]
 
 # An event is one of these words and some values. `Timers` has a method for each.
-_EVENTS = ("step", "input", "timer", "start", "stop", "blame", "evaluating", "paused", "interrupt", "restart")
+_EVENTS = (
+    "steps",
+    "input",
+    "timer",
+    "start",
+    "stop",
+    "blame",
+    "evaluating",
+    "paused",
+    "interrupt",
+    "restart",
+)
 Event = tuple[Any, ...]
 # `steps`, `micro_batches`, `samples` and `nanoseconds`; and for each timer NAME and NAME_calls.
 Totals = Counter[str]
@@ -58,20 +74,20 @@ class Blame:
 
 
 class Timers:
-    def __init__(self, events: deque[Event]) -> None:
+    def __init__(self, recorder: "Recorder") -> None:
         self.timed: Totals = Counter()  # over the steps that have a time
         self.usual_step_ns = 0
         self.usual_micro_batches = 1
         self.calls = 0  # fetches and timed pauses, each a sign of progress
         self.loader = Loader({})  # the one that feeds training
         self.collections: deque[tuple[int, int]] = deque(maxlen=4096)
-        self._events = events
+        self._recorder = recorder
         self._lock = threading.RLock()
         self._handlers = {name: getattr(self, f"_{name}") for name in _EVENTS}
-        self._steps = self._micro_batches = self._samples = self._backwards = 0
+        self._step_count = self._micro_batches = self._samples = self._backwards = 0
         self._spent: Totals = Counter(dict.fromkeys(TIMERS, 0))
         self._blames = {kind: Blame() for kind in TIMERS}
-        self._buckets = [0] * (len(_BUCKETS_NS) + 1)
+        self._buckets = Counter(dict.fromkeys(range(len(_BUCKETS_NS) + 1), 0))
         self._bucketed_ns = self._between_steps_ns = self._usual_work_ns = 0
         self._older = self._newer = self.timed.copy()
         self._steps_to_warm_up = WARM_UP_STEPS
@@ -80,29 +96,49 @@ class Timers:
 
         self._started_ns = self._collection_ns = self._fetch_ns = 0  # 0 if there is no step to time
         self._feeds: list[Feed] = []
+        self._latest_feed: Feed | None = None
+        self._sums: Event = (0, 0, 0)
         self._pauses: Totals = Counter()
         self._evaluated = self._previously_evaluated = False
 
     def fold(self) -> None:
         """Any thread may call this."""
         with self._lock:
-            take, handlers = self._events.popleft, self._handlers
-            for _ in range(len(self._events)):
-                event = take()
-                handlers[event[0]](event)
-            recent = self.timed - self._newer
-            if recent["nanoseconds"] > _BASELINE_NS and recent["steps"] >= _BASELINE_STEPS:
-                self._older, self._newer = self._newer, self.timed.copy()
+            latest, events = self._recorder.latest_step, self._recorder.events
+            for _ in range(len(events)):
+                event = events.popleft()
+                self._handlers[event[0]](event)
+            self._steps(("steps", latest))
+            timed, newer = self.timed, self._newer
+            if (
+                timed["nanoseconds"] - newer["nanoseconds"] > _BASELINE_NS
+                and timed["steps"] - newer["steps"] >= _BASELINE_STEPS
+            ):
+                self._older, self._newer = newer, timed.copy()
 
-    def _input(self, event: Event) -> None:
-        _, began, ended, feed, samples, site = event
-        if began < self._fetch_ns and self._feeds and self._feeds[-1] is not feed:
-            self._feeds.pop().step = -2  # this loader's dataset reads from that one
-        if feed.step != self._steps:
-            feed.previous_step, feed.step = feed.step, self._steps
+    def _quick_fetches(self, sums: Event) -> None:
+        """They came from the feed of the last fetch that left an event."""
+        (waited, calls, samples), self._sums = map(sub, sums, self._sums), sums
+        if calls and (feed := self._latest_feed):
+            self._enlist(feed)
+            feed.nanoseconds += waited
+            feed.calls += calls
+            feed.samples += samples
+
+    def _enlist(self, feed: Feed) -> None:
+        if feed.step != self._step_count:
+            feed.previous_step, feed.step = feed.step, self._step_count
             feed.nanoseconds = feed.calls = feed.samples = 0
             if len(self._feeds) < 64:
                 self._feeds.append(feed)
+
+    def _input(self, event: Event) -> None:
+        _, began, ended, feed, samples, site = event[:6]
+        self._quick_fetches(event[6:])
+        if began < self._fetch_ns and self._feeds and self._feeds[-1] is not feed:
+            self._feeds.pop().step = -2  # this loader's dataset reads from that one
+        self._enlist(feed)
+        self._latest_feed = feed
         waited = ended - began
         if waited:
             self._fetch_ns = began
@@ -161,8 +197,14 @@ class Timers:
         self._started_ns = self.usual_step_ns = self._usual_work_ns = 0
         self._steps_to_warm_up = WARM_UP_STEPS
 
-    def _step(self, event: Event) -> None:
-        _, now, steps, backwards = event
+    def _steps(self, event: Event) -> None:
+        """All steps up to one. Several come together only if no other event lies between them."""
+        (now, backwards), queued, ends = event[1][:2], self._recorder.step_ends, [self._started_ns]
+        while queued and queued[0] <= now:
+            ends.append(queued.popleft())
+        if not (steps := len(ends) - 1):
+            return
+        self._quick_fetches(event[1][2:])
         # What the loop does once is validation; what it does in every step is part of the step.
         validated = self._evaluated and not self._previously_evaluated
         self._previously_evaluated, self._evaluated = self._evaluated, False
@@ -173,29 +215,28 @@ class Timers:
         waited = calls = samples = 0
         for feed in feeds:
             waited, calls, samples = waited + feed.nanoseconds, calls + feed.calls, samples + feed.samples
-            self.loader = feed.loader
+            self.loader, feed.step = feed.loader, self._step_count + steps - 1
             while feed.sites:
                 self._blames["input"].charge(*feed.sites.pop())
-        micro_batches, self._backwards = backwards - self._backwards or 1, backwards
-        self._steps += steps
+        micro_batches, self._backwards = max(steps, backwards - self._backwards), backwards
+        self._step_count += steps
         self._micro_batches += micro_batches
         self._samples += samples
         self._spent["input"] += waited
 
-        # A step that was recognised only when the next had ended leaves both without a time.
-        elapsed = now - self._started_ns if self._started_ns and steps == 1 else 0
+        elapsed = now - self._started_ns if self._started_ns else 0
         self._started_ns, timed = now, self.timed
         if self._steps_to_warm_up:
             self._steps_to_warm_up -= 1
             self._older = self._newer = timed.copy()
             self.usual_step_ns = 0 if validated else elapsed
         elif elapsed:
-            timed["steps"] += 1
+            timed["steps"] += steps
             timed["micro_batches"] += micro_batches
             timed["samples"] += samples
             timed["input"] += waited
             timed["input_calls"] += calls
-            self.usual_micro_batches = micro_batches
+            self.usual_micro_batches = micro_batches // steps
             if self._pauses:
                 timed.update(self._pauses)
                 waited += sum(self._pauses[kind] for kind in TIMERS)
@@ -206,11 +247,10 @@ class Timers:
                 self._between_steps_ns += elapsed - counted
             else:
                 timed["nanoseconds"] += elapsed
-                work = elapsed - waited if elapsed > waited else 0
-                self._usual_work_ns = (7 * (self._usual_work_ns or work) + work) >> 3
-                self.usual_step_ns = (7 * (self.usual_step_ns or elapsed) + elapsed) >> 3
+                self._usual_work_ns = _running_mean(self._usual_work_ns, max(0, elapsed - waited), steps)
+                self.usual_step_ns = _running_mean(self.usual_step_ns, elapsed, steps)
         if elapsed and not validated:
-            self._buckets[bisect_left(_BUCKETS_NS, elapsed)] += 1
+            self._buckets.update(map(bisect_left, repeat(_BUCKETS_NS), map(sub, ends[1:], ends)))
             self._bucketed_ns += elapsed
         if self._pauses:
             self._pauses.clear()
@@ -221,7 +261,7 @@ class Timers:
             delivering = [feed for feed in feeds if not feed.exhausted and feed.with_gradients]
             for feed in delivering[-1:]:
                 feed.trains = True
-        return [feed for feed in feeds if feed.trains or feed.previous_step == self._steps - 1]
+        return [feed for feed in feeds if feed.trains or feed.previous_step == self._step_count - 1]
 
     def restart_baseline(self) -> None:
         with self._lock:
@@ -253,12 +293,17 @@ class Timers:
         with self._lock:
             self.fold()
             return {
-                "steps": self._steps,
+                "steps": self._step_count,
                 "micro_batches": self._micro_batches,
                 "samples": self._samples,
                 "timed": self.describe(self.timed),
-                "step_buckets": self._buckets.copy(),
+                "step_buckets": list(self._buckets.values()),
                 "step_bucket_seconds": self._bucketed_ns / 1e9,
                 "between_steps_seconds": self._between_steps_ns / 1e9,
                 "timer_seconds": {kind: nanoseconds / 1e9 for kind, nanoseconds in self._spent.items()},
             }
+
+
+def _running_mean(mean: int, total: int, count: int) -> int:
+    """Of about the last eight values."""
+    return (7 * mean + total) // (7 + count) if mean else total // count

@@ -12,6 +12,7 @@ from stepwatch.agent.accelerators.cuda_graphs import GATE
 from stepwatch.agent.agent import Agent
 from stepwatch.agent.frameworks.torch import pickling, private
 from stepwatch.agent.frameworks.torch.private import Name
+from stepwatch.agent.frameworks.torch.step_hooks import around_backward, around_fetch, around_optimizer
 from stepwatch.agent.frameworks.torch.steps import Steps
 from stepwatch.agent.imports import drop_own_frame, when_imported
 from stepwatch.agent.process import wrapping
@@ -108,22 +109,19 @@ def _eval(original: Any, agent: Agent, _steps: Steps) -> Any:
     return timed(original, agent, lambda *_: agent.recorder.evaluating())
 
 
-_watch_step = _timed(Steps.optimizer, "optimizer")
-
-
 def _wrap_step(original: Any, agent: Agent, steps: Steps) -> Any:
     """A public step hook would break torch.compile's graph, or count nothing inside it."""
     # `stepwatch.start()` may come after optimisers were made.
     base = sys.modules["torch"].optim.Optimizer
     used = [kind for kind in _subclasses(base) if getattr(vars(kind).get("step"), "hooked", False)]
     for kind in used:
-        kind.step = _watch_step(kind.step, agent, steps)
+        kind.step = around_optimizer(kind.step, agent, steps)
         pickling.keep_picklable(kind)
     for each in [item for item in gc.get_objects() if issubclass(type(item), base)] if used else ():
         steps.optimizer_created((each,))
         if "step" in (ask(vars, each) or ()):  # a scheduler's wrapper, which holds the unwatched method
             each.step = _watch_bound_step(each, agent, steps)
-    return staticmethod(lambda step: _watch_step(original(step), agent, steps))
+    return staticmethod(lambda step: around_optimizer(original(step), agent, steps))
 
 
 def _watch_bound_step(optimizer: Any, agent: Agent, steps: Steps) -> Any:
@@ -146,8 +144,8 @@ HOOKS = (
     *_graph_hooks("torch.cuda", "CUDAGraph"),
     *_graph_hooks("torch.accelerator.graphs", "Graph"),
     # A window that cannot see these two would blame their time on the wrong cause.
-    Hook(private.RUN_BACKWARD, _timed(Steps.backward, "backward"), guards_windows=True),
-    Hook(private.NEXT_BATCH, _timed(Steps.fetch, "input"), guards_windows=True),
+    Hook(private.RUN_BACKWARD, around_backward, guards_windows=True),
+    Hook(private.NEXT_BATCH, around_fetch, guards_windows=True),
     Hook(Name("torch.utils.data", "DataLoader.__iter__"), _timed(Steps.start_loader, "input")),
     Hook(private.WRAP_STEP, _wrap_step),
     Hook(private.PATCH_STEP, _bracketed(after=_optimizer_created)),

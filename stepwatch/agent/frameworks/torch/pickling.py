@@ -15,7 +15,7 @@ class _PickledUnwatched(functools.partial[Any]):
 
 def keep_picklable(kind: Any) -> None:
     code = getattr(vars(kind).get("step"), "__code__", None)
-    is_watched = code is not None and code.co_filename == WRAPPER_FILE and "agent" in code.co_freevars
+    is_watched = code is not None and code.co_filename == WRAPPER_FILE and "recorder" in code.co_freevars
     if is_watched and (kind.__module__ == "__main__" or "<locals>" in kind.__qualname__):
         kind.step = _picklable(kind.step)
 

@@ -3,7 +3,8 @@
 import sys
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from threading import get_ident
 from typing import Any
 
 from stepwatch.agent.accelerators.cuda_graphs import GATE
@@ -28,6 +29,11 @@ class Steps:
         self._loaders: dict[int, Loader] = {}
         self._iterator = weakref.ref(self)  # the latest, and in `_loader` what it reads from
         self._loader = Loader({})
+        # For the hooks' usual case: the iterator whose batches the recorder adds up, and its batch size.
+        self.usual_iterator: Callable[[], Any] = type(None)
+        self.batch_size: int | None = None
+        self.needs_every_call = False  # after a compilation or a capture, until an optimiser runs as usual
+        self.maybe_in_backward = False
         self._stepped_in_backward: Any = None
         self._compile_began = 0
         self._compiled_steps = CompiledSteps()
@@ -41,13 +47,22 @@ class Steps:
             self.catch_up()
         loader = self._loader
         samples = None if batch is FAILED else count_samples(batch, loader.batch_size, self._tensor_type)
-        self._recorder.fetched(loader, self._grad_enabled(), samples, began)
+        self._fetched(samples, began)
+
+    def _fetched(self, samples: int | None, began: int) -> None:
+        with_gradients = self._grad_enabled()
+        self._recorder.fetched(self._loader, with_gradients, samples, began)
+        is_usual = with_gradients and samples is not None and not self.needs_every_call
+        self.usual_iterator = (
+            self._iterator if is_usual and get_ident() == self._recorder.thread else type(None)
+        )
+        self.batch_size = self._loader.batch_size
 
     def start_loader(self, began: int, _args: Any, iterator: Any) -> None:
         """Starting a loader's workers is a wait for input too."""
         if iterator is not FAILED:
             self._switch_to(iterator)
-            self._recorder.fetched(self._loader, self._grad_enabled(), None, began)
+            self._fetched(None, began)
 
     def _switch_to(self, iterator: Any) -> None:
         # A loader makes a new iterator for each epoch, and keeps its sampler.
@@ -66,7 +81,7 @@ class Steps:
     def backward(self, began: int, _args: Any, gradients: Any) -> None:
         if self._backward_task() != -1 or self._compile_began:  # inside another pass, or only traced
             return
-        optimizer, self._stepped_in_backward = self._stepped_in_backward, None
+        optimizer, self._stepped_in_backward, self.maybe_in_backward = self._stepped_in_backward, None, False
         if gradients is FAILED:
             return
         if GATE.capturing:
@@ -84,11 +99,11 @@ class Steps:
         if result is FAILED or not args:
             return
         if self._backward_task() != -1:
-            self._stepped_in_backward = self._stepped_in_backward or args[0]
+            self._stepped_in_backward, self.needs_every_call = self._stepped_in_backward or args[0], True
         elif GATE.capturing:
             self._captured.append(weakref.ref(args[0]))
         else:
-            self._compiled_steps.armed = False
+            self._compiled_steps.armed, self.needs_every_call = False, bool(self._compile_began)
             self._recorder.optimizer_ended(args[0], began)
 
     def scaled_optimizer(self, began: int, args: Any, result: Any) -> None:
@@ -102,6 +117,7 @@ class Steps:
         self._agent.windows.make_way("compile", wait=False)
         self._agent.job.compiled = True
         self._compiled_steps.arm()
+        self.needs_every_call, self.usual_iterator = True, type(None)
         self._compile_began = now_ns()
 
     def compile_ended(self, _args: Any) -> None:
@@ -119,7 +135,7 @@ class Steps:
         self._agent.job.cuda_graphs = True
         self._agent.windows.make_way("capture")
         GATE.capture_began()
-        self._captured = []
+        self._captured, self.needs_every_call = [], True
 
     def capture_started(self, _args: Any, succeeded: bool) -> None:
         if not succeeded:
