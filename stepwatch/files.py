@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from charset_normalizer import from_bytes
 
 T = TypeVar("T")
 
@@ -22,6 +21,8 @@ def decode(data: bytes | str, kind: type[T]) -> T:
 
 def decode_text(data: bytes | bytearray) -> str:
     """As editors and spreadsheets save it. Latin-1 takes any bytes, so there is always a result."""
+    from charset_normalizer import from_bytes  # slow to import, and most traces are JSON
+
     encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
     return str(
         from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False).best()

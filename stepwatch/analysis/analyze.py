@@ -25,7 +25,6 @@ from stepwatch.analysis.measure.device import measure_device
 from stepwatch.analysis.measure.steps import StepBounds, find_step_bounds, measured_micro_batches, step_times
 from stepwatch.analysis.measure.totals import kernel_totals, usage
 from stepwatch.analysis.readers.source import DEFAULT_MAX_BYTES, Progress, Source
-from stepwatch.analysis.roofline.flops import with_flops
 from stepwatch.analysis.thresholds import FINDING_SHARE
 from stepwatch.analysis.timeline.classify import STREAMING_CLASSES, kernel_class, misses_tensor_cores
 from stepwatch.analysis.timeline.intervals import total, union
@@ -119,6 +118,8 @@ def analyze_timeline(timeline: Timeline) -> Analysis:
         return judged_by_totals(analysis, timeline, timeline.step_totals)
     if (defect and defect.name != "too_short") or not any(operator.inputs for operator in timeline.operators):
         return analysis
+    from stepwatch.analysis.roofline.flops import with_flops  # most traces have no shapes
+
     return with_flops(analysis, timeline, trees, bounds)
 
 

@@ -1,14 +1,20 @@
-"""Lines, tables and progress on a terminal. Nothing that a job has named is taken for markup."""
+"""Lines, tables and progress on a terminal. Nothing that a job has named is taken for markup.
+
+rich is imported only when it is needed, since it is slow to import and `--json` needs none of it.
+"""
+
+from __future__ import annotations
 
 import shutil
 import sys
 from collections.abc import Collection, Sequence
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from stepwatch.text import printable
+
+if TYPE_CHECKING:
+    from rich.table import Table
+    from rich.text import Text
 
 _WIDEST = 120
 
@@ -18,6 +24,9 @@ def width() -> int:
 
 
 def show(what: str | Table = "", *, bold: bool = False, columns: int | None = None) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
     console = Console(width=columns or width())
     with console.capture() as captured:
         is_line = isinstance(what, str)
@@ -30,6 +39,9 @@ def table(
     header: Sequence[str], rows: Sequence[Sequence[str | Text]], figures: Collection[int], flexible: int = 0
 ) -> Table:
     """The `figures` columns are aligned right. In a narrow terminal, the `flexible` one gives way."""
+    from rich.table import Table
+    from rich.text import Text
+
     made = Table(box=None, pad_edge=False, header_style="bold")
     for at, title in enumerate(map(printable, header)):
         made.add_column(Text(title), justify="right" if at in figures else "left", no_wrap=at != flexible)
