@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stepwatch import protocol
-from stepwatch.records.job import JobFacts, Site, Timers
+from stepwatch.records.job import Frame, JobFacts, Site, Timers
 from stepwatch.records.snapshot import Allocator
+from stepwatch.records.wall import Doing
 from stepwatch.text import printable
 
 _LARGEST = 2**62
@@ -17,6 +18,8 @@ Word = Annotated[str, Meta(pattern=r"^[a-z_]{1,32}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{1,16}\Z")]
 # The daemon keeps hundreds of reports' sites for each process.
 LONGEST_FILE, LONGEST_FUNCTION = 512, 100
+Moment = Annotated[float, Meta(ge=-1e10, le=1e10)]
+Indices = Annotated[tuple[Count, ...], Meta(max_length=protocol.MAX_DEPTH)]
 _BUCKETS = len(protocol.STEP_BUCKETS) + 1
 
 
@@ -31,6 +34,34 @@ class Hello(Struct, frozen=True, tag="hello"):
     process: Digest | None = None  # the same for all connections of one process
 
 
+class Wall(Struct, frozen=True):
+    """Where the time since the last report went. Moments are on the agent's own monotonic clock."""
+
+    clock: Moment  # now
+    started: Moment  # the process
+    since: Moment
+    settled: Moment  # the start of a step that may yet turn out steady, or else now
+    is_first: bool = False
+    woke: Moment | None = None
+    steady: Annotated[tuple[tuple[Moment, Moment, bool], ...], Meta(max_length=1000)] = ()
+    frames: tuple[Frame, ...] = ()
+    stacks: Annotated[tuple[tuple[str, Indices], ...], Meta(max_length=protocol.MAX_SAMPLES)] = ()
+    samples: Annotated[
+        tuple[tuple[Moment, Seconds, Count, Doing, bool], ...], Meta(max_length=protocol.MAX_SAMPLES)
+    ] = ()
+
+    def __post_init__(self) -> None:
+        edges = [edge for interval in self.steady for edge in interval[:2]]
+        if edges != sorted(edges):
+            raise ValueError("steady steps that overlap")
+        if any(at >= len(self.frames) for _, stack in self.stacks for at in stack):
+            raise ValueError("a stack with no such frame")
+        if any(sample[2] >= len(self.stacks) for sample in self.samples):
+            raise ValueError("a sample with no such stack")
+        _bound([*self.frames])
+        msgspec.structs.force_setattr(self, "stacks", tuple((clean(name), at) for name, at in self.stacks))
+
+
 class Report(Struct, frozen=True, tag="report"):
     """Totals since the process began, so that a lost report loses nothing."""
 
@@ -38,6 +69,8 @@ class Report(Struct, frozen=True, tag="report"):
     micro_batches: Count = 0
     samples: Count = 0
     timed: Timers = Timers()
+    steady: Timers | None = None  # the same, without the steps that were overdue
+    wall: Wall | None = None
     baseline: Count = 0
     step_buckets: Annotated[tuple[Count, ...], Meta(min_length=_BUCKETS, max_length=_BUCKETS)] = (
         0,
@@ -61,17 +94,21 @@ class Report(Struct, frozen=True, tag="report"):
     window_seconds: Seconds = 0.0
 
     def __post_init__(self) -> None:
-        """The records that other parts own carry no bounds, so they are checked here."""
-        timers = [getattr(self.timed, kind) for kind in protocol.TIMERS]
-        sites = [*self.stack, *(timer.site for timer in timers if timer.site)]
-        for site in sites:
-            if len(site.file) > LONGEST_FILE or len(site.function) > LONGEST_FUNCTION:
-                msgspec.structs.force_setattr(site, "file", site.file[-LONGEST_FILE:])
-                msgspec.structs.force_setattr(site, "function", site.function[:LONGEST_FUNCTION])
-        for record in filter(None, [self.timed, self.facts, self.allocator, *timers, *sites]):
-            for value in msgspec.structs.astuple(record):
-                if isinstance(value, int | float) and not 0 <= value <= _LARGEST:
-                    raise ValueError("a number out of range")
+        totals = [self.timed, self.steady or self.timed]
+        timers = [getattr(each, kind) for each in totals for kind in protocol.TIMERS]
+        sites = [*self.stack, *(timer.site for timer in timers)]
+        _bound([*totals, self.facts, self.allocator, *timers, *sites])
+
+
+def _bound(records: list[Struct | None]) -> None:
+    """The records that other parts own carry no bounds, so they are checked here."""
+    for record in filter(None, records):
+        if isinstance(record, Site | Frame):
+            msgspec.structs.force_setattr(record, "file", record.file[-LONGEST_FILE:])
+            msgspec.structs.force_setattr(record, "function", record.function[:LONGEST_FUNCTION])
+        for value in msgspec.structs.astuple(record):
+            if isinstance(value, int | float) and not 0 <= value <= _LARGEST:
+                raise ValueError("a number out of range")
 
 
 class WindowOpening(Struct, frozen=True, tag="window_opening"):

@@ -32,9 +32,11 @@ class Sampling:
         self._processes = ProcessWatcher()
         self._states: dict[str, str] = {}
 
-    def sample_devices(self, agents: Mapping[str, Collection[str]], settings: Settings) -> None:
+    def sample_devices(
+        self, agents: Mapping[str, Collection[str]], in_detail: Collection[str], settings: Settings
+    ) -> None:
         """`agents` has the owners of the training processes on each device."""
-        sweep = self.sampler.sample()
+        sweep = self.sampler.sample(in_detail)
         devices, holders = self._owners.attribute(
             sweep.devices, self.schedulers.assignments, agents, settings
         )

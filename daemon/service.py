@@ -17,6 +17,7 @@ from stepwatch import __version__
 from stepwatch.config.files import SettingsError
 from stepwatch.daemon import systemd
 from stepwatch.daemon.ingest.pipeline import Intake
+from stepwatch.daemon.outside.watch import OutsideWatch
 from stepwatch.daemon.owners.attribution import agent_coverage, in_host_pid_namespace
 from stepwatch.daemon.sampling import Sampling
 from stepwatch.daemon.schedule import Schedule
@@ -33,11 +34,11 @@ from stepwatch.records.snapshot import Health, Snapshot
 
 log = logging.getLogger("stepwatch")
 
-HOST_SAMPLES_APART = 5
+HOST_SAMPLES_APART, HOLDER_SAMPLES_APART = 5, 3
 ASSIGNMENTS_SECONDS = 5.0
 # Sampling may be this late. A driver that hangs costs a sweep 5 s, and is no reason to restart the daemon.
 GRACE_SECONDS = 15.0
-WORKER_THREADS = 6
+WORKER_THREADS = 8
 RETENTION_SECONDS = 600.0
 
 
@@ -49,6 +50,7 @@ class Daemon:
         self._errors = Counter({"analyser": 0, "store": 0, "scheduler": 0})
         self._suspensions = Suspensions()
         self._workloads = Workloads(pids_match_drivers=in_host_pid_namespace(), suspensions=self._suspensions)
+        self._outside = OutsideWatch(self._workloads, pids_match_drivers=in_host_pid_namespace())
         self._stored_peaks = StoredPeaks(self.settings.state_dir)
         self._peaks = self._stored_peaks.by_uuid()
         self._systemd = systemd.Notifier()
@@ -84,6 +86,7 @@ class Daemon:
             self._sampling = cleanup.enter_context(
                 contextlib.closing(Sampling(self.settings.sample_interval))
             )
+            cleanup.callback(self._outside.close)
             self._schedule = cleanup.enter_context(contextlib.closing(Schedule(self._errors)))
 
             # Ready means that the first scrape already shows the devices.
@@ -117,6 +120,8 @@ class Daemon:
                 self._sample_devices: interval,
                 self._sample_host: interval * HOST_SAMPLES_APART,
                 self._sample_assignments: min(ASSIGNMENTS_SECONDS, interval * 5),
+                self._find_holders: min(1.0, interval) * HOLDER_SAMPLES_APART,
+                self._sample_outside: min(1.0, interval),
                 self._intake.expire: min(RETENTION_SECONDS, settings.trace_retention),
             }
         )
@@ -164,7 +169,8 @@ class Daemon:
     async def _sample_devices(self) -> None:
         sampling, workloads = self._sampling, self._workloads
         async with self._device_turn:
-            await asyncio.to_thread(sampling.sample_devices, workloads.owners_by_device(), self.settings)
+            owners, in_detail = workloads.owners_by_device(), workloads.devices_in_detail(time.monotonic())
+            await asyncio.to_thread(sampling.sample_devices, owners, in_detail, self.settings)
             self._sweep = workloads.without_profiled_readings(sampling.sweep, time.monotonic())
             workloads.advance(self._sweep.devices, time.monotonic(), self.settings, sampling.usage)
             self._publish()
@@ -178,6 +184,12 @@ class Daemon:
     def _read_host(self, pids: list[int]) -> None:
         self._peaks = self._stored_peaks.by_uuid()
         self._sampling.sample_host(pids)
+
+    async def _find_holders(self) -> None:
+        await self._outside.look(self._sweep.devices, self.settings)
+
+    async def _sample_outside(self) -> None:
+        await self._outside.sample(self.settings)
 
     async def _steer_windows(self) -> None:
         for workload in self._workloads.workloads:
@@ -208,6 +220,7 @@ class Daemon:
             holders=sampling.holders,
             host=sampling.host and replace(sampling.host, agent_coverage=coverage),
             workloads=tuple(workload.snapshot(now) for workload in self._workloads.workloads),
+            unwatched=self._outside.unwatched,
             peaks=self._peaks,
             hide_lines=self.settings.hide_lines,
             top_kernels=self.settings.top_kernels,

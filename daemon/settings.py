@@ -62,6 +62,9 @@ class Settings:
     overhead_budget: float = _setting(values.ratio, "0.001", "Share of a job's time that Stepwatch may use.")
     timers_only: bool = _setting(values.boolean, "false", "Open no windows at all.")
     window_length: float = _setting(values.duration("100ms", "1m"), "3s", "A window closes after this long.")
+    outside_sampling: str = _setting(
+        values.choice("own", "all", "off"), "own", "Whose jobs get stack samples without the agent."
+    )
     verdict_span: float = _setting(
         values.duration("1s", "15m"), "1m", "The least recent training time that a verdict rests on."
     )

@@ -1,8 +1,8 @@
 """Recording rules. They run in order, so each may read those above it.
 
-A holder is one rank on a device or, where there is no agent, an owner on a device. Each allocated device is
-divided among its holders, and each holder's share among the causes. All of it comes from gauges of one
-instant, so the parts sum to the allocation at every evaluation; rates would run on after a job has ended.
+A holder is one rank on a device or, where no process is listed, an owner on a device. Each allocated device
+is divided among its holders of that instant, and each holder's share among the causes, so the parts sum to
+the allocation at every evaluation. Plain rates would run on after a job has ended.
 """
 
 import re
@@ -21,7 +21,7 @@ class Record:
 
 
 def records(settings: Settings) -> list[Record]:
-    return [*_DEVICES, *_HOLDERS, _watched(settings), *_RANKS, *_SIGNS, _ledger(), *_totals(settings)]
+    return [*_DEVICES, *_HOLDERS, _watched(settings), *_WALL, *_RANKS, *_SIGNS, _ledger(), *_totals(settings)]
 
 
 def _smoothed(metric: str) -> str:
@@ -114,6 +114,40 @@ def _watched(settings: Settings) -> Record:
     return Record("workload:stepwatch_watched:info", "\n".join(lines))
 
 
+def _as_cause(metric: str, cause: str) -> str:
+    return with_labels(f"max by ($RANK) ({metric})", cause=cause)
+
+
+_GAUGES = " or ".join(
+    (
+        "max by ($RANK, cause) (stepwatch_lost_ratio)",
+        _as_cause("stepwatch_useful_ratio", "useful"),
+        _as_cause("stepwatch_unexplained_ratio", "unknown"),
+        _as_cause("stepwatch_no_demand_ratio", "no_demand"),
+    )
+)
+_WALL = (
+    Record(
+        "rank_phase_cause:stepwatch_wall_seconds:rate",
+        """
+        sum by ($RANK, phase, cause) (rate(stepwatch_wall_seconds_total[$interval])) > 0
+        and on ($RANK) rank:stepwatch_live:info{state=~"training|working"}
+        """,
+    ),
+    Record(
+        "rank_phase_cause:stepwatch_wall:ratio",
+        """
+        rank_phase_cause:stepwatch_wall_seconds:rate
+        / on ($RANK) group_left () sum by ($RANK) (rank_phase_cause:stepwatch_wall_seconds:rate)
+        """,
+    ),
+    # The counters charge each second once. The verdict's shares stand in until there are two scrapes.
+    Record(
+        "rank_cause:stepwatch_wall:ratio",
+        f"sum by ($RANK, cause) (rank_phase_cause:stepwatch_wall:ratio)\nor on ($RANK) ({_GAUGES})",
+    ),
+)
+
 _RANKS = (
     Record(
         "rank:stepwatch_collective_wait:ratio",
@@ -151,10 +185,10 @@ _RANKS = (
         "rank:stepwatch_lost_to_straggler:ratio",
         """
         min by ($RANK) (
-          rank:stepwatch_wait_for_straggler:ratio or stepwatch_lost_ratio{cause="communication"}
+          rank:stepwatch_wait_for_straggler:ratio or rank_cause:stepwatch_wall:ratio{cause="communication"}
         )
         and on ($RANK) rank:stepwatch_wait_for_straggler:ratio
-        and on ($RANK) stepwatch_lost_ratio{cause="communication"}
+        and on ($RANK) rank_cause:stepwatch_wall:ratio{cause="communication"}
         """,
     ),
     Record(
@@ -193,13 +227,19 @@ _SIGNS = (
           or on (uuid) {_smoothed("stepwatch_device_power_watts")}
             / max by ($DEVICE) (stepwatch_device_power_limit_watts) < bool $power_below
         ) == 1
-        unless on ($DEVICE) holder:stepwatch_holding:info{{state!~"|training"}}
+        unless on ($DEVICE) (
+          holder:stepwatch_holding:info{{state!~"|training"}}
+          unless on ($RANK) stepwatch_workload_without_agent
+        )
         unless on ($DEVICE) (
           holder:stepwatch_holding:info{{state=""}} and holder:stepwatch_in_startup_grace:info
         )
         """,
     ),
 )
+
+
+_RUNNING = 'holder:stepwatch_devices:share{state=~"training|working"}'
 
 
 def _ledger() -> Record:
@@ -214,20 +254,22 @@ def _ledger() -> Record:
 
 
 def _pieces() -> Iterator[tuple[str, dict[str, str]]]:
-    def training(ratio: str) -> str:
-        return f'({ratio}) * on ($RANK) group_left (uuid) holder:stepwatch_devices:share{{state="training"}}'
+    def running(ratio: str) -> str:
+        return f"({ratio}) * on ($RANK) group_left (uuid) {_RUNNING}"
+
+    def wall(causes: str) -> str:
+        return running(f'rank_cause:stepwatch_wall:ratio{{cause=~"{causes}"}}')
 
     def of(part: str, cause: str) -> dict[str, str]:
         return {"part": part, "cause": cause}
 
     moved = "rank:stepwatch_lost_to_straggler:ratio"
-    yield training(moved), of("wasted", "straggler")
-    yield training(f"-{moved}"), of("wasted", "communication")
-    yield (
-        'holder:stepwatch_devices:share{state="training"} unless on ($RANK) stepwatch_useful_ratio',
-        of("unexplained", "unexplained"),
-    )
-    yield 'holder:stepwatch_devices:share{state="working"}', of("unexplained", "working")
+    yield running(moved), of("wasted", "straggler")
+    yield running(f"-{moved}"), of("wasted", "communication")
+    for state, cause in (("training", "unexplained"), ("working", "working")):
+        holders = f'holder:stepwatch_devices:share{{state="{state}"}}'
+        yield f"{holders} unless on ($RANK) rank_cause:stepwatch_wall:ratio", of("unexplained", cause)
+    yield wall("no_demand"), of("wasted", "idle")
     for state in ("starting", "idle", "stalled", "hung"):
         yield f'holder:stepwatch_devices:share{{state="{state}"}}', of("wasted", state)
 
@@ -247,9 +289,9 @@ def _pieces() -> Iterator[tuple[str, dict[str, str]]]:
     yield f"{no_agent} unless ({idle})", of("unexplained", "unexplained")
 
     # The largest come last, since each `or` goes through all that is before it.
-    yield training("max by ($RANK) (stepwatch_useful_ratio)"), of("useful", "useful")
-    yield training("max by ($RANK) (stepwatch_unexplained_ratio)"), of("unexplained", "unexplained")
-    yield training("max by ($RANK, cause) (stepwatch_lost_ratio)"), {"part": "wasted"}
+    yield wall("useful"), of("useful", "useful")
+    yield wall("unknown"), of("unexplained", "unexplained")
+    yield wall("$LOST_CAUSES"), {"part": "wasted"}
 
 
 def _totals(settings: Settings) -> Iterator[Record]:
@@ -267,6 +309,17 @@ def _totals(settings: Settings) -> Iterator[Record]:
         """,
     )
     yield Record("workload_cause:stepwatch_devices:sum", f"sum by ($WORKLOAD, part, cause) ({ledger})")
+    starting = with_labels(
+        'holder:stepwatch_devices:share{state="starting"}', phase="startup", cause="starting"
+    )
+    yield Record(
+        "workload_phase_cause:stepwatch_devices:sum",
+        f"""
+        sum by ($WORKLOAD, phase, cause) (
+          rank_phase_cause:stepwatch_wall:ratio * on ($RANK) group_left () {_RUNNING} or {starting}
+        )
+        """,
+    )
     yield Record(
         "workload_cause:stepwatch_device_seconds:increase",
         "workload_cause:stepwatch_devices:sum * $interval_seconds",

@@ -1,6 +1,6 @@
 """What a vendor's driver must offer, and the messages that its process sends to the daemon."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from stepwatch.daemon.devices.polling import DeviceLost, ReadError, Tally, samples_in
 from stepwatch.records.devices import Device
 
-# The bytes that the daemon sends to a driver's process.
-READ, RELEASE = b"?", b"."
+# The first words of the daemon's lines to a driver's process. The UUIDs to read in detail follow READ.
+READ, RELEASE = "?", "."
 RESCAN_SECONDS = 10
 
 
@@ -22,6 +22,7 @@ class Vendor(NamedTuple):
     backend: str  # the module whose `BACKEND` is a kind of `Backend`. Only a child imports it
     job_device: str  # what an agent calls such a device
     uuid_pattern: str
+    device_file: str  # followed by `Device.minor`
     # Its Kubernetes resources and DRA drivers, and the forms of their ids. A form's first group is named
     # after the field of `Device` that it holds.
     kubernetes_resources: str
@@ -104,9 +105,13 @@ class Backend(Generic[R]):
     def close(self) -> None:
         """Lets go of the driver. The process ends next."""
 
-    def sample(self) -> Reading:
+    def with_own_samples(self, device: Device) -> Device:
+        """Adds the driver's finer samples, if it keeps any. They cost more than all else of a reading."""
+        return device
+
+    def sample(self, in_detail: Collection[str] = ()) -> Reading:
         self._sweeps += 1
-        devices = tuple(map(self._read, list(self.readers)))
+        devices = tuple(self._read(key, in_detail) for key in list(self.readers))
         if not self.readers:
             raise self._failure("devices_lost", f"No {self.noun} answers.")
         # After the reads, so that a new device has a whole interval between its baseline and its first mean.
@@ -125,9 +130,10 @@ class Backend(Generic[R]):
             raise self._failure("no_devices", f"The driver lists no {self.noun}.", absent=True)
         return cards
 
-    def _read(self, key: object) -> Device:
+    def _read(self, key: object, in_detail: Collection[str]) -> Device:
         try:
-            return self.readers[key].read()
+            device = self.readers[key].read()
+            return self.with_own_samples(device) if device.uuid in in_detail else device
         except DeviceLost:
             self.tally.errors += 1
             (lost := self.readers.pop(key)).close()

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Collection
 
 from stepwatch.daemon.devices.cpu import CpuDevice
 from stepwatch.daemon.devices.driver.process import EXIT_WAIT_SECONDS
@@ -19,10 +20,10 @@ class Sampler:
         self._closed = threading.Event()
         self._first = True
 
-    def sample(self) -> Sweep:
+    def sample(self, in_detail: Collection[str] = ()) -> Sweep:
         """Only the first call waits for drivers to start; restarts go on between calls. Empty once closed."""
         with self._sampling:
-            sweeps = self._sweep_drivers()
+            sweeps = self._sweep_drivers(in_detail)
             if self._closed.is_set():
                 return Sweep()
             sources = tuple(source for sweep in sweeps for source in sweep.sources)
@@ -50,7 +51,7 @@ class Sampler:
             for driver in self._drivers:
                 driver.stop()
 
-    def _sweep_drivers(self) -> list[Sweep]:
+    def _sweep_drivers(self, in_detail: Collection[str]) -> list[Sweep]:
         if self._closed.is_set():
             return []
         for driver in self._drivers:
@@ -62,6 +63,6 @@ class Sampler:
             driver.await_start(began + (driver.start_seconds if self._first else 0.0))
         self._first = False
         for driver in self._drivers:
-            driver.ask()
+            driver.ask(in_detail)
         until = time.monotonic() + self._patience
         return [driver.collect(until) for driver in self._drivers]

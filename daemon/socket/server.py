@@ -156,7 +156,8 @@ class Clients:
         if isinstance(query, messages.StatusQuery):
             now = time.monotonic()
             workloads = tuple(workload.snapshot(now) for workload in self._workloads.visible_to(tenant))
-            snapshot = msgspec.structs.replace(self._snapshot(), workloads=workloads)
+            unwatched = tuple(each for each in self._snapshot().unwatched if tenant.sees(each.tenant))
+            snapshot = msgspec.structs.replace(self._snapshot(), workloads=workloads, unwatched=unwatched)
             status = status_document(snapshot, with_processes=tenant.sees_all)
             return {"type": "status", "status": status}
         if isinstance(query, messages.WindowQuery):
@@ -178,6 +179,9 @@ class Clients:
         self, query: messages.ProfileQuery, tenant: Tenant, reader: asyncio.StreamReader
     ) -> protocol.Message:
         workload = self._workloads.choose(tenant, query.workload, query.rank)
+        if not workload.has_agent:
+            remedy = f"`stepwatch profile --pid {workload.peer.pid}` samples it from outside"
+            raise Refused("no_agent", f"{workload} has no agent, so no windows; {remedy}")
         if obstacle := obstacle_of(workload.report, self._settings()):
             raise Refused("windows_off", f"{workload} can open no window: {obstacle}")
         departure = asyncio.ensure_future(reader.read(1))

@@ -8,10 +8,11 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
+from stepwatch.config.values import seconds_in
 from stepwatch.daemon.store.windows import TRACE_SUFFIX, Store, StoredWindow
 from stepwatch.exporters.pages import site
 from stepwatch.exporters.status import status_document
-from stepwatch.records.snapshot import Snapshot
+from stepwatch.records.snapshot import Snapshot, WorkloadStatus
 
 WINDOWS_ON_A_PAGE = 50
 STORED_WORKLOADS_SHOWN = 100
@@ -41,6 +42,7 @@ class Pages:
         self._routes: dict[str, Callable[..., Reply]] = {
             "/": self._overview,
             "/workload": self._workload,
+            "/stacks": self._stacks,
             f"/windows/({_ID})": self._window,
             f"/windows/({_ID})/trace": self._trace,
             "/api/v1/status": self._status,
@@ -62,12 +64,26 @@ class Pages:
             raise Rejected(
                 HTTPStatus.BAD_REQUEST, "This page takes owner, name and, as a window's id, before."
             )
-        ranks = [found for found in self._snapshot().workloads if (found.owner, found.name) == (owner, name)]
+        ranks = self._ranks(query)
         stored = self._store.history(name, owner, WINDOWS_ON_A_PAGE + 1, int(before) if before else None)
         if not (ranks or stored):
             raise Rejected(HTTPStatus.NOT_FOUND, "No such workload is running or has stored windows.")
         windows = [_for_page(window) for window in stored[:WINDOWS_ON_A_PAGE]]
-        return _page(site.workload(owner, name, ranks, windows, has_older=len(stored) > len(windows)))
+        return _page(
+            site.workload(owner, name, ranks, windows, _view(query), has_older=len(stored) > len(windows))
+        )
+
+    def _ranks(self, query: Query) -> list[WorkloadStatus]:
+        wanted = query.get("owner"), query.get("name")
+        return [found for found in self._snapshot().workloads if (found.owner, found.name) == wanted]
+
+    def _stacks(self, query: Query) -> Reply:
+        ranks, view = self._ranks(query), _view(query)
+        if not any(view.rank in (None, each.rank) for each in ranks):
+            raise Rejected(HTTPStatus.NOT_FOUND, "No process with that owner, name and rank is running.")
+        return Reply(
+            site.folded_stacks(ranks, view).encode(), "text/plain; charset=utf-8", "lost-time.folded"
+        )
 
     def _window(self, query: Query, window_id: int) -> Reply:
         window = self._stored(window_id)
@@ -93,6 +109,22 @@ class Pages:
         if (window := self._store.get(window_id)) is None:
             raise Rejected(HTTPStatus.NOT_FOUND, f"There is no stored window {window_id}.")
         return window
+
+
+def _view(query: Query) -> site.View:
+    try:
+        rank = int(query["rank"]) if query.get("rank") else None
+        start, end = (
+            seconds_in(query[key]) if query.get(key, "").strip() else None for key in ("from", "to")
+        )
+    except ValueError:
+        message = (
+            "rank takes a number. from and to take the time since the process started, such as 90s or 2h."
+        )
+        raise Rejected(HTTPStatus.BAD_REQUEST, message) from None
+    if start is not None and end is not None and end <= start:
+        raise Rejected(HTTPStatus.BAD_REQUEST, "to must be later than from.")
+    return site.View(rank, start, end)
 
 
 def _for_page(window: StoredWindow) -> site.Window:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from stepwatch.daemon.devices.backend import Vendor
 from stepwatch.daemon.devices.vendors import VENDORS
 from stepwatch.daemon.messages import Report
+from stepwatch.daemon.owners.holding import devices_listing
 from stepwatch.daemon.workloads.workload import Workload
 from stepwatch.records.devices import Device
 
@@ -19,24 +20,15 @@ def _vendor_of(report: Report) -> Vendor | None:
     return next((vendor for vendor in VENDORS if vendor.job_device == report.facts.device), None)
 
 
-def devices_listing(pid: int | None, devices: Sequence[Device]) -> list[Device]:
-    """The one on which the process has most memory comes first."""
-    held = [
-        (process.memory_bytes or 0, device)
-        for device in devices
-        for process in device.processes or ()
-        if process.pid == pid
-    ]
-    return [device for _, device in sorted(held, key=lambda pair: -pair[0])]
-
-
-def device_of(report: Report, pid: int | None, devices: Sequence[Device]) -> Device | None:
+def device_of(report: Report, held: Sequence[Device], devices: Sequence[Device]) -> Device | None:
     """Never by index, since a runtime, its driver and the device files all number the cards differently."""
+    if held and not report.facts.device_known:
+        return held[0]
     if report.facts.device == "cpu":
         return next((device for device in devices if device.kind == "cpu"), None)
-    if (vendor := _vendor_of(report)) and not vendor.jobs_know_uuid:
+    if (vendor := _vendor_of(report)) and not (vendor.jobs_know_uuid and report.device_uuid):
         own = [device for device in devices if device.vendor == vendor.name]
-        return next(iter(own if len(own) == 1 else devices_listing(pid, own)), None)
+        return next(iter(own if len(own) == 1 else [each for each in held if each in own]), None)
     wanted = _bare(report.device_uuid or "")
     return next((device for device in devices if _bare(device.uuid) == wanted), None)
 

@@ -2,32 +2,40 @@
 
 from collections import deque
 
-from stepwatch.analysis.diagnose.live import judge
+from stepwatch.analysis.causes.cause import Evidence
+from stepwatch.analysis.diagnose.live import costs_of, judge, trusted
+from stepwatch.analysis.wall.ledger import step_shares
 from stepwatch.daemon.workloads.history import History, Stretch
 from stepwatch.daemon.workloads.slowdowns import PostWindowSlowdown, Regression
 from stepwatch.records.analysis import Analysis, Verdict
+from stepwatch.records.devices import Device
 from stepwatch.records.job import DeviceCounters, JobFacts, Timers
+from stepwatch.records.wall import Spent
 
 WINDOWS_IN_VERDICT = 3
 
 
 class StepDiagnosis:
-    def __init__(self, origin: Timers | None) -> None:
-        self.history = History(origin)
+    def __init__(self, origin: Timers | None = None, steady_origin: Timers | None = None) -> None:
+        self.history = History(origin)  # of all timed steps, for the speed
+        self.steady = History(steady_origin)
         self.regression = Regression()
         self.after_window = PostWindowSlowdown()
         self.verdict = Verdict()
+        self.evidence: Evidence | None = None  # that the verdict rests on
+        self.shares: Spent = {}  # the verdict's, with their lines
+        self.step_seconds: float | None = None
         self.recent: Stretch | None = None
         self.analyses: deque[Analysis] = deque(maxlen=WINDOWS_IN_VERDICT)
         self.with_shapes: Analysis | None = None
         self.last_good: Analysis | None = None  # from before any present slowdown
 
-    @property
-    def step_seconds(self) -> float | None:
-        return self.recent.timers.seconds / self.recent.timers.steps if self.recent else None
+    def observe(self, device: Device) -> None:
+        self.history.observe(device)
+        self.steady.observe(device)
 
     def counters(self, seconds: float) -> DeviceCounters | None:
-        stretch = self.history.last(seconds)
+        stretch = self.steady.last(seconds)
         return stretch.counters if stretch else None
 
     def add_window(self, analysis: Analysis) -> None:
@@ -42,11 +50,17 @@ class StepDiagnosis:
     def watch_speed(self, timed_seconds: float, span: float) -> bool:
         """True when a slowdown begins."""
         self.recent = self.history.last(span)
+        if steady := self.steady.last(span) or self.recent:
+            self.step_seconds = steady.timers.seconds / steady.timers.steps
         self.after_window.update(self.history, timed_seconds)
         return self.regression.update(self.history, timed_seconds, span)
 
     def judge(self, facts: JobFacts, span: float) -> Stretch | None:
         """Gives the stretch that the new verdict rests on."""
-        if (present := self.history.present(span)) is not None:
+        if (present := self.steady.present(span)) is not None:
             self.verdict = judge(present.timers, present.counters, facts, self.analyses, self.verdict)
+            self.evidence, _ = trusted(
+                present.timers, present.counters, facts, costs_of(self.analyses, facts)
+            )
+            self.shares = step_shares(self.verdict.ledger, self.evidence)
         return present

@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, count
 
 from stepwatch import protocol
+from stepwatch.analysis.wall.activity import Activity
 from stepwatch.daemon.host.tenants import Peer, Tenant
 from stepwatch.daemon.limits import Refused
 from stepwatch.daemon.messages import Hello, clean
+from stepwatch.daemon.owners.holding import devices_listing
 from stepwatch.daemon.owners.processes import allocation_of
 from stepwatch.daemon.settings import Settings
 from stepwatch.daemon.store.suspensions import Suspensions
@@ -22,6 +24,8 @@ log = logging.getLogger("stepwatch")
 class Workloads:
     def __init__(self, *, pids_match_drivers: bool, suspensions: Suspensions | None = None) -> None:
         self.workloads: list[Workload] = []
+        self.activities: dict[str, Activity] = {}  # by the device's UUID
+        self.opened: Mapping[int, str] = {}  # the device of each process, where drivers do not tell
         self._suspensions = suspensions or Suspensions()
         self._pids_match_drivers = pids_match_drivers
         self._profiled = ProfiledDevices(pids_match_drivers=pids_match_drivers)
@@ -30,11 +34,13 @@ class Workloads:
         self,
         hello: Hello,
         peer: Peer,
-        send: Callable[[protocol.Message], None],
+        send: Callable[[protocol.Message], None] | None,
         now: float,
         settings: Settings,
     ) -> Workload:
         owner = allocation_of(peer.tenant.uid, peer.place, settings).owner
+        # A process comes again once it has joined a group, or once its agent has woken.
+        self.workloads = [each for each in self.workloads if not _is_same_process(each, hello, peer)]
         name = self._free_name(clean(hello.name).strip() or "unnamed", owner, hello)
         # A restarted rank takes over its series, and its counters start again from zero.
         self.workloads = [
@@ -50,11 +56,12 @@ class Workloads:
             self._make_room(self.workloads)
         workload = Workload(name, owner, hello, peer, send, now, self._suspensions)
         self.workloads.append(workload)
-        log.info("%s has connected, with pid %s", workload, peer.pid or hello.pid)
+        how = "has connected" if send else "is sampled from outside"
+        log.info("%s %s, with pid %s", workload, how, peer.pid or hello.pid)
         return workload
 
     def _free_name(self, wanted: str, owner: str, hello: Hello) -> str:
-        """Ranks of one run allowed a name. Another run of that name gets a suffix, the same on every node."""
+        """Ranks of one run share a name. Another run of that name gets a suffix, the same on every node."""
         running = [each for each in self.workloads if each.owner == owner and each.ended_at is None]
         same_run = [each for each in running if (each.hello.name, each.hello.run) == (hello.name, hello.run)]
         taken = {each.name for each in running if each not in same_run or each.hello.rank == hello.rank}
@@ -94,9 +101,12 @@ class Workloads:
     def owners_by_device(self) -> dict[str, set[str]]:
         owners: dict[str, set[str]] = {}
         for workload in self.workloads:
-            if workload.device and workload.ended_at is None:
+            if workload.device and workload.ended_at is None and workload.has_agent:
                 owners.setdefault(workload.device.uuid, set()).add(workload.owner)
         return owners
+
+    def devices_in_detail(self, now: float) -> set[str]:
+        return {each.device.uuid for each in self.workloads if each.device and each.needs_detail(now)}
 
     def without_profiled_readings(self, sweep: Sweep, now: float) -> Sweep:
         return Sweep(self._profiled.hide(sweep.devices, self.workloads, now), sweep.sources)
@@ -113,10 +123,10 @@ class Workloads:
             for each in self.workloads
             if each.ended_at is None or now - each.ended_at < settings.keep_ended
         ]
-        placed = [
-            (workload, device_of(workload.report, self._pid(workload), devices))
-            for workload in self.workloads
-        ]
+        self.activities = {device.uuid: self.activities.get(device.uuid) or Activity() for device in devices}
+        for each in devices:
+            self.activities[each.uuid].add(each, now)
+        placed = [(workload, self._device_of(workload, devices)) for workload in self.workloads]
         sharers: defaultdict[str, list[Workload]] = defaultdict(list)
         for workload, device in placed:
             if device and workload.ended_at is None:
@@ -136,12 +146,31 @@ class Workloads:
             busy = sum(process is own or process.utilization != 0 for process in processes)
             if workload.ended_at is None:
                 workload.usage = (usage or {}).get(workload.peer.pid or 0, workload.usage)
-            workload.observe(device, own, shared=max(users, busy) > 1)
+            workload.observe(
+                device, own, self.activities[device.uuid] if device else None, shared=max(users, busy) > 1
+            )
             workload.advance(now, settings, device_share=1 / users)
+
+    def _device_of(self, workload: Workload, devices: Sequence[Device]) -> Device | None:
+        """A process that is ending has let go of its device, which stays its own for its last seconds."""
+        uuids = (
+            self.opened.get(workload.peer.pid or 0),
+            workload.device.uuid if workload.device else workload.report.device_uuid,
+        )
+        held = devices_listing(self._pid(workload), devices)
+        held += [each for uuid in uuids for each in devices if each.uuid == uuid and each.kind != "cpu"]
+        return device_of(workload.report, held, devices)
 
     def _pid(self, workload: Workload) -> int | None:
         """As drivers list it."""
         return workload.peer.pid if self._pids_match_drivers else None
+
+
+def _is_same_process(workload: Workload, hello: Hello, peer: Peer) -> bool:
+    if not workload.has_agent:
+        return workload.peer.pid == peer.pid
+    is_own = workload.peer.tenant == peer.tenant and workload.ended_at is not None
+    return is_own and hello.process is not None and workload.hello.process == hello.process
 
 
 def _named(workloads: Sequence[Workload], name: str | None, asker: Tenant) -> list[Workload]:

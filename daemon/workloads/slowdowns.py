@@ -36,7 +36,7 @@ class Regression:
             return False
         was_slow = self.slow
         if self._usual:
-            self.throughput_ratio = _speed(recent) / median(map(_speed, self._usual))
+            self.throughput_ratio = self._against_usual(recent)
             # Half-way back ends it, so that a job at the threshold does not trigger again and again.
             margin = 0.5 if was_slow else 1.0
             self.slow = (
@@ -53,7 +53,10 @@ class Regression:
         return self.slow and not was_slow
 
     def is_usual(self, stretch: Stretch) -> bool:
-        return not self._usual or _speed(stretch) > SLOW_THROUGHPUT * median(map(_speed, self._usual))
+        return not self._usual or self._against_usual(stretch) > SLOW_THROUGHPUT
+
+    def _against_usual(self, stretch: Stretch) -> float:
+        return median(_speed_ratio(stretch, usual) for usual in self._usual)
 
     def _utilization_drop(self, recent: Stretch) -> float:
         usual = [value for stretch in self._usual if (value := _utilization(stretch)) is not None]
@@ -61,11 +64,10 @@ class Regression:
         return median(usual) - now if usual and now is not None else 0.0
 
 
-def _speed(stretch: Stretch) -> float:
-    """By samples or micro-batches, since a job may change its batch size or its accumulation."""
-    timers = stretch.timers
-    samples_in_each = timers.samples / (timers.micro_batches or timers.steps)
-    return (samples_in_each or 1.0) / stretch.pace
+def _speed_ratio(stretch: Stretch, other: Stretch) -> float:
+    """A job may change its batch size or its accumulation, or go on with batches that no loader gives."""
+    size, other_size = (each.timers.samples / (each.timers.input.calls or 1) for each in (stretch, other))
+    return other.pace / stretch.pace * (size / other_size if size and other_size else 1.0)
 
 
 def _utilization(stretch: Stretch) -> float | None:
@@ -83,7 +85,7 @@ class PostWindowSlowdown:
     def __init__(self) -> None:
         self.ratio: float | None = None
         self.stays_slow = False
-        self._before: float | None = None
+        self._before: Stretch | None = None
         self._closed_at = 0.0
         self._launches_slowed = False
 
@@ -91,18 +93,15 @@ class PostWindowSlowdown:
         self._launches_slowed = (launch_ratio or 0.0) > SLOW_LAUNCHES
         before = history.last(LEFTOVER_SPAN_SECONDS)
         if self._before is None and before and before.timers.seconds >= LEFTOVER_MIN_SECONDS_BEFORE:
-            self._before, self._closed_at = _work_pace(before), timed_seconds
+            self._before, self._closed_at = before, timed_seconds
 
     def update(self, history: History, timed_seconds: float) -> None:
         spans = (timed_seconds - self._closed_at) // LEFTOVER_SPAN_SECONDS
         if self._before is None or spans < 1 or (after := history.last(LEFTOVER_SPAN_SECONDS)) is None:
             return
-        self.ratio = _work_pace(after) / self._before - 1
+        working = max(1e-9, 1 - after.input_ratio) / max(1e-9, 1 - self._before.input_ratio)
+        self.ratio = working / _speed_ratio(after, self._before) - 1
         if self.ratio > LEFTOVER_LIMIT and self._launches_slowed:
             self.stays_slow = spans >= LEFTOVER_SPANS
         else:
             self._before, self.stays_slow = None, False
-
-
-def _work_pace(stretch: Stretch) -> float:
-    return max(1e-9, (1 - stretch.input_ratio) / _speed(stretch))

@@ -1,31 +1,40 @@
 """One process of a job: what it last said, its state, and the parts that judge it and steer its windows."""
 
 import logging
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from stepwatch import protocol
+from stepwatch.analysis.causes.cause import Evidence
+from stepwatch.analysis.diagnose.live import busy_on_paper
+from stepwatch.analysis.wall.activity import Activity
+from stepwatch.analysis.wall.join import Setting, awaits_requests
+from stepwatch.analysis.wall.stacks import own_sites
+from stepwatch.daemon.devices.vendors import job_device_of
 from stepwatch.daemon.host.tenants import Peer
 from stepwatch.daemon.messages import Hello, Report, WindowClosed, clean
 from stepwatch.daemon.settings import Settings
 from stepwatch.daemon.store.suspensions import Suspensions
 from stepwatch.daemon.windows.controller import Answer, WindowController
+from stepwatch.daemon.workloads.bookkeeper import Bookkeeper, Entry
 from stepwatch.daemon.workloads.diagnosis import StepDiagnosis
-from stepwatch.daemon.workloads.history import History
 from stepwatch.daemon.workloads.memory_trend import MemoryTrend
 from stepwatch.daemon.workloads.state import Progress
-from stepwatch.records.analysis import Analysis
+from stepwatch.records.analysis import Analysis, Verdict
 from stepwatch.records.devices import Device, DeviceProcess, ProcessUsage
-from stepwatch.records.job import JobFacts
+from stepwatch.records.job import DeviceCounters, JobFacts, Site, Timers
 from stepwatch.records.snapshot import State, StepHistogram, WindowSummary, WorkloadStatus
+from stepwatch.records.wall import Sample
 
 log = logging.getLogger("stepwatch")
 
 # A report costs the job far more than a step's timers, so only a young job reports often.
 YOUNG_SECONDS = 30.0
 SAMPLES_A_YOUNG_REPORT, SAMPLES_A_REPORT, LONGEST_REPORT_SECONDS = 2, 5, 10.0
+GAPS_RECUR_SECONDS = 1800.0
 
 
 def _is_disturbed(before: Report, after: Report) -> bool:
@@ -38,6 +47,12 @@ def _is_disturbed(before: Report, after: Report) -> bool:
     )
 
 
+def _has_gaps(report: Report) -> bool:
+    if (wall := report.wall) is None:
+        return False
+    return sum(end - start for start, end, _ in wall.steady) < 0.99 * (wall.settled - wall.since)
+
+
 class Workload:
     def __init__(
         self,
@@ -45,7 +60,7 @@ class Workload:
         owner: str,
         hello: Hello,
         peer: Peer,
-        send: Callable[[protocol.Message], None],
+        send: Callable[[protocol.Message], None] | None,  # None if it has no agent
         now: float,
         suspensions: Suspensions,
     ) -> None:
@@ -55,18 +70,23 @@ class Workload:
         self.ended_at: float | None = None
         self.usage: ProcessUsage | None = None
         self.device: Device | None = None
-        self.diagnosis = StepDiagnosis(None)
+        self.diagnosis = StepDiagnosis()
+        self.books = Bookkeeper(now)
+        self.has_agent = send is not None
+        send = send or (lambda message: None)
+        self.serves = False  # it listens on a port
+        self.is_being_sampled = False  # from outside
         key = owner, peer.tenant.uid, clean(hello.name)
         self.windows = WindowController(str(self), hello, peer.pid, send, now, suspensions, key)
 
         self._send = send
         self._report_seconds = 0.0
         self._progress = Progress(now)
-        self._connected_at = self._ticked_at = now
-        self._heard = self._needs_verdict = False
-        self._ledger_seconds: defaultdict[str, float] = defaultdict(float)
+        self._connected_at = self._ticked_at = self._gap_at = now
+        self._heard = self._needs_verdict = self._trains = False
         self._state_seconds: defaultdict[str, float] = defaultdict(float)
         self._on_device: DeviceProcess | None = None
+        self._setting = Setting("other")
         self._memory = MemoryTrend()
 
     @property
@@ -78,7 +98,30 @@ class Workload:
 
     @property
     def facts(self) -> JobFacts:
-        return replace(self.report.facts, idle_cores=self.usage.idle_cores if self.usage else None)
+        facts = self.report.facts
+        device = facts.device if facts.device_known else job_device_of(self.device)
+        return replace(facts, device=device, idle_cores=self.usage.idle_cores if self.usage else None)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.books.clock.verdict
+
+    @property
+    def may_serve(self) -> bool:
+        """Whether it would pass for a server, if it listened. The ranks of a job listen for each other."""
+        is_alone = not (self.serves or self._setting.trains) and self.hello.world_size == 1
+        return is_alone and any(sample.stack.in_wait for sample in self.books.latest)
+
+    def needs_detail(self, now: float) -> bool:
+        """Whether its stack samples must be placed finely. Windows explain a loop that only steps."""
+        if self.is_silent(now) or self.ended_at is not None:
+            return self.is_being_sampled
+        evidence = self.diagnosis.evidence
+        return now - self._gap_at < GAPS_RECUR_SECONDS or not (evidence and evidence.costs)
+
+    def is_silent(self, now: float) -> bool:
+        """Whether only a look from outside can tell what it does."""
+        return self.ended_at is None and not (self.has_agent and self._progress.answering(now))
 
     @property
     def _utilization(self) -> float | None:
@@ -91,21 +134,31 @@ class Workload:
             self._heard = True
             # A job that is still young has no past that would mislead.
             is_young = report.timed.seconds < settings.verdict_span
-            self.diagnosis.history = History(self.report.timed if is_young else None)
+            self.diagnosis = StepDiagnosis(Timers(), Timers()) if is_young else StepDiagnosis()
         elif report.baseline != self.report.baseline:
             log.info("%s has a new optimiser, and a new baseline", self)
-            self.diagnosis = StepDiagnosis(report.timed)
+            self.diagnosis = StepDiagnosis(report.timed, self._steady_timers(report))
             self.windows.planner.job_changed()
         if _is_disturbed(self.report, report):
             self.diagnosis.history.disturbed()
+            self.diagnosis.steady.disturbed()
+        if _has_gaps(report):
+            self._gap_at = now
+            self.diagnosis.steady.disturbed()
         self._needs_verdict |= report.timed.steps != self.report.timed.steps
-        self.report = report
+        self.books.reported(self.report, report, now)
+        self.report = replace(report, wall=None)
         self._progress.update(report, now, self._report_seconds)
         self.diagnosis.history.add(report.timed)
         self.windows.budget.reported(report.always_on_seconds, self._utilization)
         if report.allocator is not None:
             capacity = self.device.memory_total_bytes if self.device else None
             self._memory.add(report.allocator, now, self._report_seconds, capacity)
+
+    def _steady_timers(self, report: Report) -> Timers:
+        if report.steady is None:
+            return report.timed
+        return replace(report.steady, seconds=report.steady.seconds + self.books.steps_work_in_gaps)
 
     def window_closed(self, window: WindowClosed, now: float) -> Answer | None:
         # A triggered window follows a slowdown that was none of ours.
@@ -118,29 +171,76 @@ class Workload:
         self.windows.judged(summary)
         if analysis is not None and summary.outcome == "ok":
             self.diagnosis.add_window(analysis)
-            self._judge(settings)  # at once, so that no answer lists a window that its verdict lacks
+            self._judge_steps(settings)
+            self._judge_wall(settings)  # at once, so that no answer lists a window that its verdict lacks
 
     def end(self, now: float) -> None:
         self.ended_at = now
+        self.books.add(Entry(now))
         self.windows.end()
+
+    # What is seen from outside
+
+    def watch_from_outside(
+        self, device_uuid: str, started_at: float, seen_since: float, *, is_startup: bool
+    ) -> None:
+        self.books.begin(started_at, seen_since, is_startup=is_startup)
+        rank, world_size = self.hello.rank, self.hello.world_size
+        facts = JobFacts(rank=rank, world_size=world_size, device_known=False, trains=False)
+        self.report = Report(facts=facts, device_uuid=device_uuid, obstacle="no_agent")
+        self._progress.update(self.report, self._connected_at, math.inf)
+
+    def sampled(self, samples: Sequence[Sample], now: float) -> None:
+        self.books.add(Entry(now, samples))
+        if not self.has_agent and any(sample.stack.trains for sample in samples):
+            self._trains = True
 
     # Each sampling interval
 
-    def observe(self, device: Device | None, on_device: DeviceProcess | None, *, shared: bool) -> None:
-        self.device, self._on_device = device, on_device
+    def observe(
+        self,
+        device: Device | None,
+        on_device: DeviceProcess | None,
+        activity: Activity | None,
+        *,
+        shared: bool,
+    ) -> None:
+        self.device, self._on_device, facts = device, on_device, self.report.facts
         if device and device.kind != "cpu" and not shared and self.state == "training":
-            self.diagnosis.history.observe(device)
+            self.diagnosis.observe(device)
+        counters = DeviceCounters(self._utilization, sm_active=device.sm_active if device else None)
+        proves_work = not (shared or self.state == "hung" or busy_on_paper(counters))
+        self._setting = Setting(
+            "other",
+            activity,
+            on_cpu=self.facts.device == "cpu",
+            trains=facts.trains or self._trains,
+            awaits_device=self.device is None and not facts.device_known,
+            expects_steps=facts.trains,
+            serves=self.serves,
+            busy_part="useful" if proves_work else "unknown",
+        )
 
     def advance(self, now: float, settings: Settings, device_share: float) -> None:
+        is_unheard = self.is_silent(now) or (self.report.steady is None and self.state != "training")
+        is_due = now - self.books.until >= self._report_seconds and self.ended_at is None
+        if is_unheard and is_due and not self.is_being_sampled:
+            self.books.add(Entry(now))
+        if self._needs_verdict and not self.diagnosis.shares:
+            self._judge_steps(settings)
+        has_news = self.books.settle(self._setting, self.diagnosis.shares, device_share)
         if self._needs_verdict:
-            self._needs_verdict = False
+            self._needs_verdict, has_news = False, True
+            self._judge_steps(settings)
             if self.diagnosis.watch_speed(self.report.timed.seconds, settings.verdict_span):
                 log.info("%s has slowed down", self)
                 self.windows.planner.triggered = True
             self.windows.note_slowdown(self.diagnosis.after_window.stays_slow)
-            self._judge(settings)
+        if has_news:
+            self._judge_wall(settings)
+        self._progress.watch(self.books.latest, self._utilization, now)
         if self.state != "ended":
-            self._account((now - self._ticked_at) * device_share)
+            self._state_seconds[self.state] += (now - self._ticked_at) * device_share
         self._ticked_at = now
         state = "ended" if self.ended_at is not None else self._live_state(now, settings)
         if state != self.state:
@@ -162,26 +262,40 @@ class Workload:
         report = self.report
         mean_step = report.step_bucket_seconds / max(1, sum(report.step_buckets))
         usual_gap = 3 * (self.diagnosis.step_seconds or mean_step) + 2 * self._report_seconds + 1
-        return self._progress.state(now, usual_gap, settings.stall_after, self._utilization)
+        latest = self.books.latest
+        return self._progress.state(
+            now,
+            usual_gap,
+            settings.stall_after,
+            self._utilization,
+            is_starting=self.books.clock.running_since is None,
+            awaits_requests=bool(latest) and all(awaits_requests(each, self._setting) for each in latest),
+        )
 
-    def _judge(self, settings: Settings) -> None:
-        before = self.diagnosis.verdict
-        if (present := self.diagnosis.judge(self.facts, settings.verdict_span)) is None:
-            return
-        verdict = self.diagnosis.verdict
-        if verdict.cause != before.cause:
-            place = f", at {clean(verdict.where)}" if verdict.where else ""
-            log.info("%s: the cause is %s%s", self, verdict.cause, place)
-        self.windows.planner.judged(present.timers.seconds / present.timers.steps, verdict.ledger)
+    def _judge_steps(self, settings: Settings) -> None:
+        self.diagnosis.steady.add(self._steady_timers(self.report))
+        if (present := self.diagnosis.judge(self.facts, settings.verdict_span)) is not None:
+            step_seconds = present.timers.seconds / present.timers.steps
+            self.windows.planner.judged(step_seconds, self.diagnosis.verdict.ledger)
 
-    def _account(self, seconds: float) -> None:
-        self._state_seconds[self.state] += seconds
-        if self.state == "training":
-            for part, share in (self.diagnosis.verdict.ledger or {"unknown": 1.0}).items():
-                self._ledger_seconds[part] += share * seconds
+    def _judge_wall(self, settings: Settings) -> None:
+        before, steps = self.verdict.cause, self.diagnosis
+        evidence = steps.evidence or Evidence(self.facts)
+        span = settings.verdict_span
+        if self.report.steady is None and evidence.timers:  # no stack sample would explain another stretch
+            span = max(span, evidence.timers.seconds)
+        self.books.clock.judge(steps.shares, evidence, steps.verdict.notes, span)
+        if self.verdict.cause != before:
+            place = f", at {clean(self.verdict.where)}" if self.verdict.where else ""
+            log.info("%s: the cause is %s%s", self, self.verdict.cause, place)
+
+    def _standing(self, now: float) -> tuple[Site, ...]:
+        if self.is_silent(now) and self.books.latest and self.books.latest[-1].at > self._progress.heard_at:
+            return own_sites(self.books.latest[-1].stack)
+        return self.report.stack
 
     def snapshot(self, now: float) -> WorkloadStatus:
-        report, diagnosis, windows = self.report, self.diagnosis, self.windows
+        report, diagnosis, windows, clock = self.report, self.diagnosis, self.windows, self.books.clock
         recent = diagnosis.recent.timers if diagnosis.recent else None
         has_peers = self.hello.world_size > 1 and bool(diagnosis.analyses)
         return WorkloadStatus(
@@ -200,6 +314,7 @@ class Workload:
                 protocol.STEP_BUCKETS, report.step_buckets, report.step_bucket_seconds
             ),
             step_seconds=diagnosis.step_seconds,
+            wall_step_seconds=clock.step_seconds,
             micro_batches_per_second=recent.micro_batches / recent.seconds if recent else None,
             samples_per_second=recent.samples / recent.seconds if recent and recent.samples else None,
             throughput_ratio=diagnosis.regression.throughput_ratio,
@@ -210,12 +325,15 @@ class Workload:
             },
             sections={clean(name): totals for name, totals in report.sections.items()},
             alerts=self.hello.alerts,
+            has_agent=self.has_agent,
             answering=self.ended_at is not None or self._progress.answering(now),
-            stack=report.stack if self.state in ("stalled", "hung") else (),
+            stack=self._standing(now) if self.state in ("stalled", "hung") else (),
             peer_group=report.facts.peer_group and clean(report.facts.peer_group, 16),
             collective_wait_ratio=diagnosis.verdict.ledger.get("communication", 0.0) if has_peers else None,
-            verdict=diagnosis.verdict,
-            ledger_seconds=dict(self._ledger_seconds),
+            verdict=self.verdict,
+            wall=clock.present,
+            wall_seconds=dict(clock.seconds),
+            books=clock.books,
             state_seconds=dict(self._state_seconds),
             allocator=report.allocator,
             memory=self._memory.outlook,

@@ -1,4 +1,4 @@
-"""Alerts on jobs that have the agent. Each is one alert for a job, however many ranks it has."""
+"""Alerts on the jobs that are listed. Each is one alert for a job, however many ranks it has."""
 
 from stepwatch.dashboards.alerts.alert import HOLDER, PERCENT, WATCHED, WORKLOAD, Alert, each
 
@@ -30,6 +30,10 @@ _STRAGGLERS = each(
 )
 _STOPPED = 'sum by ($WORKLOAD) (workload_state:stepwatch_ranks:count{state=~"stalled|hung"})'
 _HUNG = 'workload_state:stepwatch_ranks:count{state="hung"}'
+_NO_AGENT = """(
+                  holder:stepwatch_devices:share{state=""}
+                  or holder:stepwatch_devices:share and on ($RANK) stepwatch_workload_without_agent
+                )"""
 _RUNNING = 'on ($RANK) rank:stepwatch_live:info{state=~"training|working"}'
 
 ALERTS = (
@@ -87,10 +91,10 @@ ALERTS = (
         name="StepwatchWorkloadIdle",
         severity="info",
         dashboard="workload",
-        summary="A notebook or shell holds devices after its loop has ended.",
+        summary="A notebook, shell or server holds devices with nothing to do.",
         description=f"""
-            {WORKLOAD} has held {{{{ $value | printf "%.4g" }}}} device(s) for $idle_for since its loop
-            ended.""",
+            {WORKLOAD} has held {{{{ $value | printf "%.4g" }}}} device(s) for $idle_for with
+            nothing to do.""",
         query=f"""
             sum by ($WORKLOAD) (
               holder:stepwatch_devices:share{{state="idle"}}
@@ -142,7 +146,7 @@ ALERTS = (
               (
                 max by ($RANK) (stepwatch_allocator_peak_bytes)
                 * on ($RANK) group_right () holder:stepwatch_holding:info
-                or (holder:stepwatch_devices:share{{state=""}} == 1)
+                or ({_NO_AGENT} == 1)
                 * on ($DEVICE) group_left () max by ($DEVICE) (stepwatch_device_memory_used_bytes)
               )
               / on ($DEVICE) group_left () max by ($DEVICE) (stepwatch_device_memory_capacity_bytes)

@@ -20,7 +20,9 @@ _SUMMARY = (
     stat("Steps", "Steps of the rank that is furthest.", "short", "max(stepwatch_steps_total{@})"),
     stat("Step", "Recent mean over the ranks.", "s", "avg(stepwatch_step_seconds{@})"),
     stat("Samples a second", "Summed over the ranks.", "short", "sum(stepwatch_samples_per_second{@})"),
-    stat("Useful", "Share of the step in useful work.", "percentunit", "avg(stepwatch_useful_ratio{@})"),
+    stat(
+        "Useful", "Share of the wall clock in useful work.", "percentunit", "avg(stepwatch_useful_ratio{@})"
+    ),
     stat("Last step", "Time since the slowest rank stepped.", "s", "max(stepwatch_last_step_age_seconds{@})"),
     graph(
         "The ledger",
@@ -37,15 +39,23 @@ _SUMMARY = (
         [Column("Devices lost", "workload_line:stepwatch_lost_devices:sum{@}")],
         width=10,
     ),
+    graph(
+        "Phases",
+        "Devices in start-up, training, evaluation and all else, and what each phase does with them.",
+        "short",
+        {"{{phase}}: {{cause}}": "sum by (phase, cause) (workload_phase_cause:stepwatch_devices:sum{@})"},
+        width=24,
+    ),
 )
 
 _STEPS = (
     graph(
         "Step time",
-        "Validation is left out. The percentile is as coarse as the histogram's buckets.",
+        "The real time has all that lies between steps. The percentile is as coarse as its buckets.",
         "s",
         {
-            "mean": "avg(stepwatch_step_seconds{@})",
+            "steady": "avg(stepwatch_step_seconds{@})",
+            "real": "avg(stepwatch_wall_step_seconds{@})",
             "99th percentile": f"histogram_quantile(0.99, {_BUCKETS})",
         },
     ),
@@ -90,7 +100,7 @@ _RANKS = (
     ),
     graph(
         "Ranks by state",
-        "Working is validation or generation; idle is a loop that has ended.",
+        "Working is anything but training steps; idle is a loop that has ended, or no requests.",
         "short",
         {"{{state}}": "sum by (state) (workload_state:stepwatch_ranks:count{@})"},
         causes=True,

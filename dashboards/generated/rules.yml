@@ -50,6 +50,18 @@ groups:
     expr: |-
       group by (owner, workload) (rank:stepwatch_live:info or holder:stepwatch_holding:info)
       unless on (owner, workload) stepwatch_workload_alerts_off == 1
+  - record: rank_phase_cause:stepwatch_wall_seconds:rate
+    expr: |-
+      sum by (instance, owner, workload, rank, phase, cause) (rate(stepwatch_wall_seconds_total[1m])) > 0
+      and on (instance, owner, workload, rank) rank:stepwatch_live:info{state=~"training|working"}
+  - record: rank_phase_cause:stepwatch_wall:ratio
+    expr: |-
+      rank_phase_cause:stepwatch_wall_seconds:rate
+      / on (instance, owner, workload, rank) group_left () sum by (instance, owner, workload, rank) (rank_phase_cause:stepwatch_wall_seconds:rate)
+  - record: rank_cause:stepwatch_wall:ratio
+    expr: |-
+      sum by (instance, owner, workload, rank, cause) (rank_phase_cause:stepwatch_wall:ratio)
+      or on (instance, owner, workload, rank) (max by (instance, owner, workload, rank, cause) (stepwatch_lost_ratio) or label_replace(max by (instance, owner, workload, rank) (stepwatch_useful_ratio), "cause", "useful", "", "") or label_replace(max by (instance, owner, workload, rank) (stepwatch_unexplained_ratio), "cause", "unknown", "", "") or label_replace(max by (instance, owner, workload, rank) (stepwatch_no_demand_ratio), "cause", "no_demand", "", ""))
   - record: rank:stepwatch_collective_wait:ratio
     expr: |-
       max by (instance, owner, workload, rank, peers) (stepwatch_collective_wait_ratio)
@@ -74,10 +86,10 @@ groups:
   - record: rank:stepwatch_lost_to_straggler:ratio
     expr: |-
       min by (instance, owner, workload, rank) (
-        rank:stepwatch_wait_for_straggler:ratio or stepwatch_lost_ratio{cause="communication"}
+        rank:stepwatch_wait_for_straggler:ratio or rank_cause:stepwatch_wall:ratio{cause="communication"}
       )
       and on (instance, owner, workload, rank) rank:stepwatch_wait_for_straggler:ratio
-      and on (instance, owner, workload, rank) stepwatch_lost_ratio{cause="communication"}
+      and on (instance, owner, workload, rank) rank_cause:stepwatch_wall:ratio{cause="communication"}
   - record: workload:stepwatch_ranks_at_commonest_line:count
     expr: topk by (owner, workload) (1, count by (owner, workload, where) (stepwatch_stack_info))
   - record: rank:stepwatch_at_other_line:info
@@ -101,29 +113,33 @@ groups:
         or on (uuid) max by (instance, uuid) ((avg_over_time(stepwatch_device_power_watts[1m]) or stepwatch_device_power_watts) and stepwatch_device_power_watts)
           / max by (instance, uuid) (stepwatch_device_power_limit_watts) < bool 0.3
       ) == 1
-      unless on (instance, uuid) holder:stepwatch_holding:info{state!~"|training"}
+      unless on (instance, uuid) (
+        holder:stepwatch_holding:info{state!~"|training"}
+        unless on (instance, owner, workload, rank) stepwatch_workload_without_agent
+      )
       unless on (instance, uuid) (
         holder:stepwatch_holding:info{state=""} and holder:stepwatch_in_startup_grace:info
       )
   - record: holder_cause:stepwatch_devices:share
     expr: |-
       sum by (instance, owner, workload, rank, uuid, part, cause) (
-        label_replace(label_replace(label_replace(((rank:stepwatch_lost_to_straggler:ratio) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state="training"}), "piece", "0", "", ""), "part", "wasted", "", ""), "cause", "straggler", "", "")
-        or label_replace(label_replace(label_replace(((-rank:stepwatch_lost_to_straggler:ratio) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state="training"}), "piece", "1", "", ""), "part", "wasted", "", ""), "cause", "communication", "", "")
-        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="training"} unless on (instance, owner, workload, rank) stepwatch_useful_ratio), "piece", "2", "", ""), "part", "unexplained", "", ""), "cause", "unexplained", "", "")
-        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="working"}), "piece", "3", "", ""), "part", "unexplained", "", ""), "cause", "working", "", "")
-        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="starting"}), "piece", "4", "", ""), "part", "wasted", "", ""), "cause", "starting", "", "")
-        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="idle"}), "piece", "5", "", ""), "part", "wasted", "", ""), "cause", "idle", "", "")
-        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="stalled"}), "piece", "6", "", ""), "part", "wasted", "", ""), "cause", "stalled", "", "")
-        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="hung"}), "piece", "7", "", ""), "part", "wasted", "", ""), "cause", "hung", "", "")
-        or label_replace(label_replace(label_replace(((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () (1 - device:stepwatch_busy:ratio) and on (instance, uuid, owner) stepwatch_device_owner_processes == 0), "piece", "8", "", ""), "part", "wasted", "", ""), "cause", "empty", "", "")
-        or label_replace(label_replace(label_replace(((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () (1 - device:stepwatch_busy:ratio) unless on (instance, uuid, owner) stepwatch_device_owner_processes == 0 and on (instance, uuid, owner) holder:stepwatch_in_startup_grace:info), "piece", "9", "", ""), "part", "wasted", "", ""), "cause", "starting", "", "")
-        or label_replace(label_replace(label_replace(((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () (1 - device:stepwatch_busy:ratio) unless on (instance, uuid, owner) stepwatch_device_owner_processes == 0 unless on (instance, uuid, owner) holder:stepwatch_in_startup_grace:info), "piece", "10", "", ""), "part", "wasted", "", ""), "cause", "idle_no_agent", "", "")
-        or label_replace(label_replace(label_replace(((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () device:stepwatch_busy:ratio), "piece", "11", "", ""), "part", "unexplained", "", ""), "cause", "busy_no_agent", "", "")
-        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state=""} unless ((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () (1 - device:stepwatch_busy:ratio))), "piece", "12", "", ""), "part", "unexplained", "", ""), "cause", "unexplained", "", "")
-        or label_replace(label_replace(label_replace(((max by (instance, owner, workload, rank) (stepwatch_useful_ratio)) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state="training"}), "piece", "13", "", ""), "part", "useful", "", ""), "cause", "useful", "", "")
-        or label_replace(label_replace(label_replace(((max by (instance, owner, workload, rank) (stepwatch_unexplained_ratio)) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state="training"}), "piece", "14", "", ""), "part", "unexplained", "", ""), "cause", "unexplained", "", "")
-        or label_replace(label_replace(((max by (instance, owner, workload, rank, cause) (stepwatch_lost_ratio)) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state="training"}), "piece", "15", "", ""), "part", "wasted", "", "")
+        label_replace(label_replace(label_replace(((rank:stepwatch_lost_to_straggler:ratio) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state=~"training|working"}), "piece", "0", "", ""), "part", "wasted", "", ""), "cause", "straggler", "", "")
+        or label_replace(label_replace(label_replace(((-rank:stepwatch_lost_to_straggler:ratio) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state=~"training|working"}), "piece", "1", "", ""), "part", "wasted", "", ""), "cause", "communication", "", "")
+        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="training"} unless on (instance, owner, workload, rank) rank_cause:stepwatch_wall:ratio), "piece", "2", "", ""), "part", "unexplained", "", ""), "cause", "unexplained", "", "")
+        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="working"} unless on (instance, owner, workload, rank) rank_cause:stepwatch_wall:ratio), "piece", "3", "", ""), "part", "unexplained", "", ""), "cause", "working", "", "")
+        or label_replace(label_replace(label_replace(((rank_cause:stepwatch_wall:ratio{cause=~"no_demand"}) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state=~"training|working"}), "piece", "4", "", ""), "part", "wasted", "", ""), "cause", "idle", "", "")
+        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="starting"}), "piece", "5", "", ""), "part", "wasted", "", ""), "cause", "starting", "", "")
+        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="idle"}), "piece", "6", "", ""), "part", "wasted", "", ""), "cause", "idle", "", "")
+        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="stalled"}), "piece", "7", "", ""), "part", "wasted", "", ""), "cause", "stalled", "", "")
+        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state="hung"}), "piece", "8", "", ""), "part", "wasted", "", ""), "cause", "hung", "", "")
+        or label_replace(label_replace(label_replace(((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () (1 - device:stepwatch_busy:ratio) and on (instance, uuid, owner) stepwatch_device_owner_processes == 0), "piece", "9", "", ""), "part", "wasted", "", ""), "cause", "empty", "", "")
+        or label_replace(label_replace(label_replace(((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () (1 - device:stepwatch_busy:ratio) unless on (instance, uuid, owner) stepwatch_device_owner_processes == 0 and on (instance, uuid, owner) holder:stepwatch_in_startup_grace:info), "piece", "10", "", ""), "part", "wasted", "", ""), "cause", "starting", "", "")
+        or label_replace(label_replace(label_replace(((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () (1 - device:stepwatch_busy:ratio) unless on (instance, uuid, owner) stepwatch_device_owner_processes == 0 unless on (instance, uuid, owner) holder:stepwatch_in_startup_grace:info), "piece", "11", "", ""), "part", "wasted", "", ""), "cause", "idle_no_agent", "", "")
+        or label_replace(label_replace(label_replace(((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () device:stepwatch_busy:ratio), "piece", "12", "", ""), "part", "unexplained", "", ""), "cause", "busy_no_agent", "", "")
+        or label_replace(label_replace(label_replace((holder:stepwatch_devices:share{state=""} unless ((holder:stepwatch_devices:share{state=""} == 1) * on (instance, uuid) group_left () (1 - device:stepwatch_busy:ratio))), "piece", "13", "", ""), "part", "unexplained", "", ""), "cause", "unexplained", "", "")
+        or label_replace(label_replace(label_replace(((rank_cause:stepwatch_wall:ratio{cause=~"useful"}) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state=~"training|working"}), "piece", "14", "", ""), "part", "useful", "", ""), "cause", "useful", "", "")
+        or label_replace(label_replace(label_replace(((rank_cause:stepwatch_wall:ratio{cause=~"unknown"}) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state=~"training|working"}), "piece", "15", "", ""), "part", "unexplained", "", ""), "cause", "unexplained", "", "")
+        or label_replace(label_replace(((rank_cause:stepwatch_wall:ratio{cause=~"input|host_code|launch|sync|transfer|allocator|gc|checkpoint|compile|communication|straggler|precision|memory_bound|throttled"}) * on (instance, owner, workload, rank) group_left (uuid) holder:stepwatch_devices:share{state=~"training|working"}), "piece", "16", "", ""), "part", "wasted", "", "")
       ) > 0
   - record: workload:stepwatch_allocated_devices:sum
     expr: sum by (owner, workload) (holder:stepwatch_devices:share)
@@ -134,6 +150,11 @@ groups:
       )
   - record: workload_cause:stepwatch_devices:sum
     expr: sum by (owner, workload, part, cause) (holder_cause:stepwatch_devices:share)
+  - record: workload_phase_cause:stepwatch_devices:sum
+    expr: |-
+      sum by (owner, workload, phase, cause) (
+        rank_phase_cause:stepwatch_wall:ratio * on (instance, owner, workload, rank) group_left () holder:stepwatch_devices:share{state=~"training|working"} or label_replace(label_replace(holder:stepwatch_devices:share{state="starting"}, "phase", "startup", "", ""), "cause", "starting", "", "")
+      )
   - record: workload_cause:stepwatch_device_seconds:increase
     expr: workload_cause:stepwatch_devices:sum * 60
   - record: workload_cause:stepwatch_cost:increase
@@ -211,8 +232,8 @@ groups:
     labels:
       severity: info
     annotations:
-      summary: A notebook or shell holds devices after its loop has ended.
-      description: Workload {{ $labels.workload }} of {{ $labels.owner }} has held {{ $value | printf "%.4g" }} device(s) for 30m since its loop ended.
+      summary: A notebook, shell or server holds devices with nothing to do.
+      description: Workload {{ $labels.workload }} of {{ $labels.owner }} has held {{ $value | printf "%.4g" }} device(s) for 30m with nothing to do.
       dashboard_url: http://localhost:3000/d/stepwatch-workload?from=now-3h&to=now{{ with $labels.owner }}&var-owner={{ . | urlquery }}{{ end }}{{ with $labels.workload }}&var-workload={{ . | urlquery }}{{ end }}
       runbook_url: docs/alerts.md#stepwatchworkloadidle
   - alert: StepwatchThroughputRegressed
@@ -250,7 +271,10 @@ groups:
         (
           max by (instance, owner, workload, rank) (stepwatch_allocator_peak_bytes)
           * on (instance, owner, workload, rank) group_right () holder:stepwatch_holding:info
-          or (holder:stepwatch_devices:share{state=""} == 1)
+          or ((
+            holder:stepwatch_devices:share{state=""}
+            or holder:stepwatch_devices:share and on (instance, owner, workload, rank) stepwatch_workload_without_agent
+          ) == 1)
           * on (instance, uuid) group_left () max by (instance, uuid) (stepwatch_device_memory_used_bytes)
         )
         / on (instance, uuid) group_left () max by (instance, uuid) (stepwatch_device_memory_capacity_bytes)

@@ -30,7 +30,7 @@ def label_value(text: str) -> str:
 steps: Group[WorkloadStatus] = _group("Steps", lambda w, _: w)
 steps.add(
     "workload_info",
-    "A training process, and the device that it uses.",
+    "A job's process, and the device that it uses.",
     lambda w: {(w.device_uuid or "", w.world_size): 1},
     *("uuid", "world_size"),
 )
@@ -41,6 +41,7 @@ steps.add(
     "state",
 )
 steps.field("workload_answering", "answering", "0 once the process's agent has fallen silent.")
+steps.add("workload_without_agent", "1 if it is sampled from outside.", lambda w: None if w.has_agent else 1)
 steps.add(
     "workload_alerts_off",
     "1 if the job opted out, with STEPWATCH_ALERTS=off.",
@@ -55,7 +56,10 @@ steps.add(
     lambda w: w.step_histogram,
     kind="histogram",
 )
-steps.field("step_seconds", "step_seconds", "Mean step time over the last verdict_span.")
+steps.field("step_seconds", "step_seconds", "Mean time of the steady steps over the last verdict_span.")
+steps.field(
+    "wall_step_seconds", "wall_step_seconds", "The real time per step, with all that lies between steps."
+)
 steps.field("micro_batches_per_second", "micro_batches_per_second", "Speed over the last verdict_span.")
 steps.field("samples_per_second", "samples_per_second", "Speed over the last verdict_span.")
 steps.field("throughput_ratio", "throughput_ratio", "Speed against the job's own usual speed.")
@@ -81,11 +85,21 @@ steps.add(
 )
 
 
+def _seconds_by_part(workload: WorkloadStatus) -> Shares:
+    totals = defaultdict[Part, float](float)
+    for (_, part), seconds in workload.wall_seconds.items():
+        totals[part] += seconds
+    return totals
+
+
+def _lost(shares: Shares) -> Shares:
+    return {cause: shares[cause] for cause in LOST_CAUSES if cause in shares}
+
+
 def _lost_ratios(workload: WorkloadStatus) -> Shares:
     """A cause that has lost time before reads 0 when it stops, so that its line falls and does not end."""
     ledger = workload.verdict.ledger
-    seen = [cause for cause in LOST_CAUSES if cause in ledger or cause in workload.ledger_seconds]
-    return {cause: ledger.get(cause, 0.0) for cause in seen} if ledger else {}
+    return _lost({part: 0.0 for _, part in workload.wall_seconds} | ledger) if ledger else {}
 
 
 def _share(part: Part) -> Callable[[WorkloadStatus], float | None]:
@@ -93,29 +107,43 @@ def _share(part: Part) -> Callable[[WorkloadStatus], float | None]:
 
 
 ledger: Group[WorkloadStatus] = _group("The ledger", lambda w, _: w)
-ledger.add("lost_ratio", "Share of the step time lost to a cause.", _lost_ratios, "cause")
-ledger.add("useful_ratio", "Share of the step time in useful device work.", _share("useful"))
-ledger.add("unexplained_ratio", "Share of the step time with too little evidence.", _share("unknown"))
+ledger.add("lost_ratio", "Share of the wall clock lost to a cause.", _lost_ratios, "cause")
+ledger.add("useful_ratio", "Share of the wall clock in useful device work.", _share("useful"))
+ledger.add("unexplained_ratio", "Share of the wall clock with too little evidence.", _share("unknown"))
+ledger.add(
+    "no_demand_ratio",
+    "Share of the wall clock in which a server waits for requests. With the three above, it sums to 1.",
+    lambda w: w.verdict.ledger.get("no_demand"),
+)
+ledger.add(
+    "phase_ratio",
+    "Share of the wall clock in startup, training, evaluation or other.",
+    lambda w: w.wall.phases,
+    "phase",
+)
+ledger.field(
+    "wall_seconds_total",
+    "wall_seconds",
+    "Device-seconds since the process started. The cause may also be useful, no_demand or unknown. "
+    "Processes that share a device share its seconds.",
+    *("phase", "cause"),
+)
 ledger.add(
     "lost_seconds_total",
-    "Device-seconds lost to a cause while training. Processes that share a device share its seconds.",
-    lambda w: {cause: w.ledger_seconds.get(cause) for cause in LOST_CAUSES},
+    "Those lost to a cause, in any phase.",
+    lambda w: _lost(_seconds_by_part(w)),
     "cause",
 )
-ledger.add("useful_seconds_total", "Useful device-seconds.", lambda w: w.ledger_seconds.get("useful", 0))
+ledger.add("useful_seconds_total", "The useful ones.", lambda w: _seconds_by_part(w)["useful"])
 ledger.add(
-    "unexplained_seconds_total",
-    "Device-seconds of training with too little evidence.",
-    lambda w: w.ledger_seconds.get("unknown", 0),
+    "unexplained_seconds_total", "Those with too little evidence.", lambda w: _seconds_by_part(w)["unknown"]
 )
 ledger.field(
     "state_seconds_total",
     "state_seconds",
-    "Device-seconds in a state. Those in training are the sum of the lost, useful and unexplained ones.",
+    "Device-seconds in a state, since the daemon first heard of it.",
     "state",
 )
-
-
 ledger.add(
     "collective_wait_ratio",
     "Share of the step spent waiting in collectives. Among equal peers, a straggler waits least.",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stepwatch.records.analysis import LOST_CAUSES, Analysis, Part, Shares
 
-_ORDER: tuple[Part, ...] = ("useful", *LOST_CAUSES, "unknown")
+_ORDER: tuple[Part, ...] = ("useful", *LOST_CAUSES, "no_demand", "unknown")
 
 
 class Slice(NamedTuple):

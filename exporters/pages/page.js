@@ -53,7 +53,8 @@ async function update(main) {
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
   showLocalTimes(fresh);
-  const inUse = !getSelection().isCollapsed || main.querySelector("a:active, :focus-visible");
+  const isTyping = [...main.querySelectorAll("input")].some((input) => input.value !== input.defaultValue);
+  const inUse = isTyping || !getSelection().isCollapsed || main.querySelector("a:active, :focus-visible");
   if (inUse || fresh.innerHTML === main.innerHTML) return;
   const offsets = [...main.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
   main.replaceChildren(...fresh.childNodes);

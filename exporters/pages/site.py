@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from stepwatch.exporters.pages.flame import Span
 from stepwatch.exporters.pages.html import render
 from stepwatch.records.analysis import Analysis, Shares
 from stepwatch.records.snapshot import Snapshot, StoredWorkload, WindowSummary, WorkloadStatus
@@ -23,6 +24,22 @@ class Window(Struct, frozen=True):
     has_trace: bool
 
 
+class View(NamedTuple):
+    """A rank, and seconds since its process started."""
+
+    rank: int | None = None
+    start: float | None = None
+    end: float | None = None
+
+    def shown(self, ranks: Sequence[WorkloadStatus]) -> WorkloadStatus:
+        ordered = sorted(ranks, key=lambda process: process.rank)
+        return next((each for each in ordered if each.rank == self.rank), max(ordered, key=_urgency))
+
+
+def folded_stacks(ranks: Sequence[WorkloadStatus], view: View) -> str:
+    return Span(view.shown(ranks).books, view.start, view.end).folded_text()
+
+
 class _Job(NamedTuple):
     """The ranks of one workload on this node."""
 
@@ -35,25 +52,32 @@ def overview(snapshot: Snapshot, stored: Sequence[StoredWorkload]) -> str:
     ranks: dict[tuple[str, str], list[WorkloadStatus]] = {}
     for process in snapshot.workloads:
         ranks.setdefault((process.owner, process.name), []).append(process)
-    training = [process for process in snapshot.workloads if process.state == "training"]
+    running = [process for process in snapshot.workloads if process.state != "ended"]
     return render(
         "overview.html",
         served=True,
         root="./",
         snapshot=snapshot,
         jobs=sorted(map(_job, ranks.values()), key=lambda job: _urgency(job.worst), reverse=True),
-        ledger=_mean_ledger(training),
+        ledger=_mean_ledger(running),
         past=[found for found in stored if (found.owner, found.name) not in ranks],
     )
 
 
 def workload(
-    owner: str, name: str, ranks: Sequence[WorkloadStatus], windows: Sequence[Window], *, has_older: bool
+    owner: str,
+    name: str,
+    ranks: Sequence[WorkloadStatus],
+    windows: Sequence[Window],
+    view: View,
+    *,
+    has_older: bool,
 ) -> str:
     """`windows` has the latest first."""
-    job = _job(ranks) if ranks else None
+    job = _job(ranks)._replace(worst=view.shown(ranks)) if ranks else None
+    span = Span(job.worst.books if job else (), view.start, view.end)
     values = {"owner": owner, "name": name, "job": job, "windows": windows, "has_older": has_older}
-    return render("workload.html", served=True, root="./", **values)
+    return render("workload.html", served=True, root="./", span=span, **values)
 
 
 def window(stored: Window, picture: bytes | None) -> str:

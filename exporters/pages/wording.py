@@ -13,6 +13,7 @@ UNKNOWN = "\N{EN DASH}"
 MEANINGS: dict[Part, str] = {
     "useful": "the device does the job's own work",
     **{name: cause.meaning for name, cause in CAUSES.items()},
+    "no_demand": "waiting for requests",
     "unknown": "not explained by the evidence",
 }
 

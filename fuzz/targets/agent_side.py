@@ -15,8 +15,9 @@ from fuzz.framing import framed
 from fuzz.mutations import mutate_json, to_json
 from fuzz.target import Target, scratch
 from stepwatch import protocol
+from stepwatch.agent.agent import Agent
 from stepwatch.agent.frameworks import Framework
-from stepwatch.agent.identity import identity, rank_and_world_size
+from stepwatch.agent.identity import own_identity, rank_and_world_size
 from stepwatch.agent.job import Job
 from stepwatch.agent.reporter import Reporter
 from stepwatch.agent.steps.recorder import Recorder
@@ -48,7 +49,9 @@ def _agent() -> tuple[socket.socket, Reporter, _Windows]:
     listener.bind(os.environ["STEPWATCH_SOCKET"])
     listener.listen()
     listener.settimeout(10)
-    return listener, Reporter(windows, dict, lambda: {"type": "report"}, lambda: None, []), windows
+    agent = Agent()
+    agent.woke_at = time.perf_counter()
+    return listener, Reporter(agent, windows, agent.sampler, []), windows
 
 
 def check_orders(data: bytes) -> None:
@@ -90,7 +93,7 @@ def check_environment(data: bytes) -> None:
         # Whatever the launcher set, the daemon must take the greeting.
         messages.decode(
             protocol.encode(
-                {"type": "hello", "version": protocol.VERSION, **identity(*rank_and_world_size())}
+                {"type": "hello", "version": protocol.VERSION, **own_identity(*rank_and_world_size())}
             )
         )
         check_printed(nsight.own_request, data)

@@ -13,14 +13,16 @@ from types import FrameType
 from typing import Any
 
 from stepwatch.agent.frameworks import Framework
-from stepwatch.agent.identity import identity
+from stepwatch.agent.identity import own_identity
 from stepwatch.agent.job import Job
 from stepwatch.agent.process import forks
+from stepwatch.agent.process.clocks import process_age
 from stepwatch.agent.process.errors import from_signal_handler, ignoring, is_device_error
 from stepwatch.agent.process.gc_clock import gc_callback
 from stepwatch.agent.process.wrapping import bracketed, hide_from_compiler
 from stepwatch.agent.reporter import Reporter
-from stepwatch.agent.stacks import Motion, may_interrupt, stack_of
+from stepwatch.agent.sampler import Sampler
+from stepwatch.agent.stacks import Motion, may_interrupt, stack_of, waits_in
 from stepwatch.agent.steps.recorder import Recorder
 from stepwatch.agent.steps.timers import Timers
 from stepwatch.agent.windows import alarm
@@ -33,6 +35,8 @@ HOOK_TO_TIMED = 4.5
 STEPS_A_TIMING = 64
 # One pause of the thread must not pass for the cost of many steps.
 LONGEST_TIMING_NS = 4000
+WAKING_SECONDS = 2.0
+_LAUNCHING = ("/multiprocessing/", "/subprocess.py", "/torch/distributed/", "importlib._bootstrap")
 
 
 class Agent:
@@ -40,7 +44,7 @@ class Agent:
         self.recorder = Recorder(self.boundary)
         self.before_exit: list[Callable[[], None]] = []
         self.job = Job(Framework())
-        self._has_woken = False
+        self._has_woken = self._hooks_forks = False
         self.user_profiler_starting = self.guarded(lambda *_: self.windows.user_profiler_starting())
         self.user_profiler_stopped = self.guarded(lambda *_: self.windows.user_profiler_stopped())
         hide_from_compiler(self.revive, self.fault, self._alarm_rang, self.recorder.begin, callees=True)
@@ -54,6 +58,10 @@ class Agent:
         self._for_child = forks.builtins_for_child()
         self._for_child += partial(setattr, self, "on", False), partial(setattr, self, "_forked", True)
         self.reporter: Reporter | None = None
+        self.sampler = Sampler(self.recorder, self.timers, self.job)
+        self.woke_at: float | None = None
+        self._started_at = min(self.sampler.since, time.perf_counter() - process_age())
+        self._watched_since = self._idle_at = self.sampler.since
         self.windows = WindowController(
             self.recorder, self.timers, self.job, self._alarm_rang, self._for_child
         )
@@ -67,25 +75,40 @@ class Agent:
 
     def use(self, framework: Framework) -> None:
         framework.install(self)
-        self.job.framework = framework
+        if not framework.is_front_end and type(self.job.framework) is Framework:
+            self.job.framework = framework
+        if self.on:
+            self._start_reporter()
 
-    def wake(self) -> None:
-        """The process has shown that it trains."""
-        if self.reporter is not None:
+    def _start_reporter(self) -> Reporter:
+        """It only samples, until the process wakes."""
+        if self.reporter is None:
+            self.reporter = self.windows.reporter = Reporter(
+                self, self.windows, self.sampler, self._for_child
+            )
+        if not self._hooks_forks:  # a forked child inherits the hook
+            self._hooks_forks = True
+            os.fork = forks.around_fork(os.fork, self.guarded(lambda: self.windows.close("fork")))
+        return self.reporter
+
+    def wake(self, *, look: bool = False) -> None:
+        """The process uses a device, a loader or a model. `look` needs the job's own thread."""
+        if look and not self.job.has_optimizer:
+            self.job.find_device(None)
+        if self.woke_at is not None or self.job.framework.is_helper():
             return
-        self.recorder.thread = get_ident()
-        self.reporter = self.windows.reporter = Reporter(
-            self.windows, self._hello, self._report, self.timers.fold, self._for_child
-        )
+        self.woke_at = self.sampler.young_since = time.perf_counter()
+        if self.reporter is None or get_ident() != self.reporter.thread:
+            self.recorder.thread = get_ident()
         if not self._has_woken:  # a forked child inherits these
             self._has_woken, leave = True, self.guarded(self._leave)
             gc.callbacks.append(gc_callback(self.recorder.events.append))
             atexit.register(leave)
             os._exit = bracketed(os._exit, leave)  # multiprocessing's children end with this
-            os.fork = forks.around_fork(os.fork, self.guarded(lambda: self.windows.close("fork")))
             signal.signal = bracketed(signal.signal, self.guarded(self._setting_handler))
             if (shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()) is not None:
                 shell.events.register("post_run_cell", self.guarded(self._cell_ended))
+        self._start_reporter().wake()
 
     def guarded(self, action: Callable[..., None]) -> Callable[..., None]:
         """For a call from the job's thread: a fault of ours turns the agent off, and the job goes on."""
@@ -123,7 +146,7 @@ class Agent:
             action()
         self.windows.request = None
         self.windows.close("exit")
-        if self.reporter is not None:
+        if self.reporter is not None and self.woke_at is not None:
             suspect = self.windows.device_failed or is_device_error(getattr(sys, "last_value", None))
             self.reporter.leave(blameless=not suspect)
 
@@ -166,8 +189,21 @@ class Agent:
 
     # These run on the reporting thread.
 
-    def _hello(self) -> Message:
-        return identity(*self.job.rank_and_world_size())
+    def is_awake(self) -> bool:
+        """No hook shows that a model or a device is in use. A launcher may have either, and only waits."""
+        if self.woke_at is None and self.sampler.samples:
+            latest, job = self.sampler.samples[-1], self.job
+            if not (job.has_model or job.framework.uses_device()) or waits_in(latest.stack, *_LAUNCHING):
+                self._idle_at = latest.at
+            elif latest.at - self._idle_at > WAKING_SECONDS:
+                self.wake()
+        return self.woke_at is not None
+
+    def tick(self) -> None:
+        self.timers.fold()
+
+    def hello(self) -> Message:
+        return own_identity(*self.job.rank_and_world_size())
 
     def hook_seconds(self) -> float:
         recorder = self.recorder
@@ -178,7 +214,15 @@ class Agent:
         self._priced_calls = calls
         return self._hook_ns / 1e9
 
-    def _report(self) -> Message:
+    def _wall(self) -> Message:
+        now = time.perf_counter_ns()
+        settled = self.timers.settle(now, in_window=self.windows.open is not None)
+        samples = self.sampler.report(settled["settled"])
+        is_first = samples["since"] == self._watched_since
+        times = {"clock": now / 1e9, "started": self._started_at, "woke": self.woke_at, "is_first": is_first}
+        return {**times, **settled, **samples}
+
+    def report(self) -> Message:
         recorder, totals, hook_seconds = self.recorder, self.timers.report(), self.hook_seconds()
         (steps, calls), self._reported = self._reported, (totals["steps"], self._priced_calls)
         moving, stack = calls != self._priced_calls, []
@@ -199,5 +243,6 @@ class Agent:
             "idle": self._idle_at_step == recorder.steps,
             "moving": moving,
             "stack": stack,
+            "wall": self._wall(),
             "always_on_seconds": hook_seconds + (self.reporter.busy_seconds() if self.reporter else 0.0),
         }

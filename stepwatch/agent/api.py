@@ -6,11 +6,11 @@ import os
 import sys
 
 from stepwatch.agent.frameworks import FRAMEWORKS
-from stepwatch.agent.imports import skip_in_warnings, when_imported
+from stepwatch.agent.imports import when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import ParamSpec, TypeVar
 
     from stepwatch.agent.agent import Agent
@@ -28,11 +28,15 @@ def start(name: str | None = None) -> None:
     global _started
     if name is not None:
         os.environ["STEPWATCH_NAME"] = name
-    if _started or os.environ.get("STEPWATCH_DISABLE", "").lower() not in ("", "0", "false", "no"):
+    if _started or is_disabled(os.environ):
         return
     _started = True
     for framework in FRAMEWORKS:
         when_imported(framework, lambda name=framework: _use(name))  # type: ignore[misc]
+
+
+def is_disabled(environment: Mapping[str, str]) -> bool:
+    return environment.get("STEPWATCH_DISABLE", "").lower() not in ("", "0", "false", "no")
 
 
 def step() -> None:
@@ -56,15 +60,13 @@ class section:
             _record("leave_section", self.name)
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        import functools
+        from stepwatch.agent.sections import timed
 
-        @functools.wraps(function)
-        @skip_in_warnings
-        def timed(*args: P.args, **kwargs: P.kwargs) -> R:
-            with self:
-                return function(*args, **kwargs)
+        return timed(function, self, self._pause)
 
-        return timed
+    def _pause(self) -> None:
+        if not _is_traced():
+            _record("pause_section", self.name)
 
 
 def _record(action: str, *names: object) -> None:

@@ -37,15 +37,20 @@ _RANK_VARIABLES = (
 _RUN_VARIABLES = ("SLURM_JOB_ID", "OMPI_MCA_ess_base_jobid", "TORCHELASTIC_RUN_ID", "MASTER_PORT")
 
 
-def identity(rank: int, world_size: int) -> Message:
-    script = (getattr(sys, "argv", None) or [""])[0]
+def own_identity(rank: int, world_size: int) -> Message:
+    return identity(
+        rank, world_size, os.environ, (getattr(sys, "argv", None) or [""])[0], socket.gethostname()
+    )
+
+
+def identity(rank: int, world_size: int, environment: Mapping[str, str], script: str, host: str) -> Message:
     return {
-        "name": workload_name(os.environ, script, socket.gethostname()),
-        "run": run_id() if world_size > 1 else None,
+        "name": workload_name(environment, script, host),
+        "run": run_id(environment) if world_size > 1 else None,
         "rank": rank,
         "world_size": world_size,
         "pid": os.getpid(),
-        "alerts": os.environ.get("STEPWATCH_ALERTS", "").lower() not in ("0", "off", "false", "no"),
+        "alerts": environment.get("STEPWATCH_ALERTS", "").lower() not in ("0", "off", "false", "no"),
     }
 
 
@@ -72,16 +77,16 @@ def _script_name(script: str) -> str:
     return stem if stem and not stem.startswith("-") else "python"
 
 
-def rank_and_world_size() -> tuple[int, int]:
+def rank_and_world_size(environment: Mapping[str, str] = os.environ) -> tuple[int, int]:
     for rank, size in _RANK_VARIABLES:
-        if all(re.fullmatch(r"[0-9]{1,9}", os.environ.get(name, "")) for name in (rank, size)):
-            return int(os.environ[rank]), int(os.environ[size])
+        if all(re.fullmatch(r"[0-9]{1,9}", environment.get(name, "")) for name in (rank, size)):
+            return int(environment[rank]), int(environment[size])
     return 0, 1
 
 
-def run_id() -> str:
+def run_id(environment: Mapping[str, str] = os.environ) -> str:
     """Not from MASTER_ADDR, which some launchers set to localhost on the first node only."""
-    return digest(*(os.environ.get(name) for name in _RUN_VARIABLES))
+    return digest(*(environment.get(name) for name in _RUN_VARIABLES))
 
 
 def digest(*values: object) -> str:

@@ -12,12 +12,22 @@ class Job:
         self.framework = framework
         self.accelerator = accelerators.Accelerator()
         self.compiled = self.cuda_graphs = False
+        self.trains = self.has_optimizer = self.has_model = False
+        self._device_known = self._by_optimizer = False
         self._peer_group: str | None = None
 
+    def find_device(self, optimizer: Any) -> None:
+        """Call on the job's own thread."""
+        if self.accelerator.kind == "cpu" or (optimizer is not None and not self._by_optimizer):
+            device = self.framework.device_of(optimizer)
+            self.accelerator = accelerators.find(device)
+            self._by_optimizer |= optimizer is not None
+            self._device_known = device is not None or self.accelerator.kind != "cpu"
+
     def look(self, optimizer: Any) -> None:
-        """Call on the training thread."""
-        if self.accelerator.kind == "cpu":
-            self.accelerator = accelerators.find(self.framework.device_of(optimizer))
+        """Call on the training thread, at the end of a step."""
+        self.trains = True
+        self.find_device(optimizer)
         if self._peer_group is None:
             # Ranks of one run that hold the same parameters do the same work; pipeline stages differ.
             shapes = self.framework.shapes_of(optimizer)
@@ -33,6 +43,8 @@ class Job:
         return {
             **self.accelerator.facts(),
             **self.framework.facts(),
+            "device_known": self._device_known,
+            "trains": self.trains,
             "rank": rank,
             "world_size": world_size,
             "peer_group": self._peer_group,

@@ -4,35 +4,43 @@ import contextlib
 import os
 import selectors
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Protocol
 
 from stepwatch import protocol
 from stepwatch.agent.process.errors import ignoring
 from stepwatch.agent.process.threads import HiddenThread
+from stepwatch.agent.sampler import Sampler
 from stepwatch.agent.windows.controller import Result, WindowController
 from stepwatch.protocol import Request
 
 RECONNECT_SECONDS = 2.0
+ASLEEP_SECONDS = 1.0
 SEND_TIMEOUT_SECONDS = 60.0
 FAREWELL_SECONDS = 0.5
 _OPENING = protocol.frame(protocol.encode({"type": "window_opening"}))
 
 
+class Source(Protocol):
+    def is_awake(self) -> bool: ...
+    def tick(self) -> None: ...
+    def hello(self) -> protocol.Message: ...
+    def report(self) -> protocol.Message: ...
+
+
 class Reporter:
     def __init__(
         self,
+        source: Source,
         windows: WindowController,
-        hello: Callable[[], protocol.Message],
-        report: Callable[[], protocol.Message],
-        tick: Callable[[], None],
+        sampler: Sampler,
         for_child: list[Callable[[], object]],
     ) -> None:
-        self._windows = windows
-        self._hello = hello
-        self._report = report
-        self._tick = tick
+        self._source, self._windows, self._sampler = source, windows, sampler
+        self.thread = 0
         self._report_seconds = 1.0
         self._leaving = False
         self._blameless = True
@@ -47,6 +55,7 @@ class Reporter:
         # A forked child's copy of the connection would keep it open after the job has ended.
         self._sockets = [self._wake_read, self._wake_write]
         for_child.append(partial(list, map(vars(socket.SocketType)["close"], self._sockets)))
+        self._starter = threading.get_native_id()
         self._thread = HiddenThread(self._run)
 
     def wake(self) -> None:
@@ -86,7 +95,12 @@ class Reporter:
         self._thread.join(FAREWELL_SECONDS)
 
     def _run(self) -> None:
-        while True:
+        self.thread = threading.get_ident()
+        self._may_sample = threading.get_native_id() != self._starter  # under gevent it would see only itself
+        with contextlib.suppress(Exception):
+            while not (self._source.is_awake() or self._leaving):
+                self._wait(None, ASLEEP_SECONDS)
+        while self._source.is_awake():
             leaving = self._leaving
             # Whatever goes wrong here, the job must not hear of it; a new connection starts afresh.
             with contextlib.suppress(Exception):
@@ -94,36 +108,46 @@ class Reporter:
                 if self._connection is not None:
                     with self._connection, self._connection.dup() as shortcut:
                         self._sockets[2:] = self._connection, shortcut
-                        self._greet(self._connection, shortcut)
-                        self._talk(self._connection)
+                        if not self._talk(self._connection, self._greet(self._connection, shortcut)):
+                            self._shortcut = None
+                            continue
                     return
             self._connection = self._shortcut = None
             self._forget()
             if leaving:
                 return
             try:
-                self._tick()
+                self._source.tick()
                 self._wait(None, RECONNECT_SECONDS)
-            except (OSError, ValueError):  # the job closed our descriptors
+            except Exception:  # the job has closed our descriptors
                 return
 
-    def _greet(self, connection: socket.socket, shortcut: socket.socket) -> None:
-        hello = {"type": "hello", "version": protocol.VERSION, "process": self._process, **self._hello()}
-        protocol.send(connection, hello)
+    def _greet(self, connection: socket.socket, shortcut: socket.socket) -> protocol.Message:
+        hello = self._source.hello()
+        protocol.send(
+            connection, {"type": "hello", "version": protocol.VERSION, "process": self._process, **hello}
+        )
         shortcut.setblocking(False)
         self._shortcut = shortcut
+        return hello
 
-    def _talk(self, connection: socket.socket) -> None:
+    def _talk(self, connection: socket.socket, hello: protocol.Message) -> bool:
+        """Until the job leaves. False if it has joined a process group meanwhile, and must greet again."""
         due, blinding = 0.0, False
         while True:
-            self._tick()
+            self._source.tick()
             leaving = self._leaving
             news = self._windows.results or self._windows.blinds_device != blinding
             if leaving or news or time.monotonic() >= due:
                 blinding = self._windows.blinds_device
-                report = {**self._report(), "leaving": leaving and self._blameless}
+                report = {**self._source.report(), "leaving": leaving and self._blameless}
                 with self._turn_to_send():
-                    protocol.send(connection, report)
+                    protocol.send(connection, _fitted(report))
+                if (
+                    not (report.get("steps") or leaving)
+                    and report["facts"]["world_size"] > hello["world_size"]
+                ):
+                    return False
                 due = time.monotonic() + self._report_seconds
             while self._windows.results:
                 began, self._attempts = time.thread_time(), self._attempts + 1
@@ -133,19 +157,28 @@ class Reporter:
                 self._attempts = 0
                 self._windows.results.popleft()
             if leaving:
-                return
+                return True
             if self._wait(connection, due - time.monotonic()):
                 self._obey(protocol.receive(connection))
                 due = min(due, time.monotonic() + self._report_seconds)
 
     def _wait(self, connection: socket.socket | None, seconds: float) -> bool:
-        """Sleep until woken. True if the daemon has written."""
+        """Take stack samples until woken, or for that long. True if the daemon has written."""
+        sampler, deadline = self._sampler, time.perf_counter() + seconds
         # Not select(), which fails in a process with more than 1,024 descriptors.
         with selectors.PollSelector() as selector:
             selector.register(self._wake_read, selectors.EVENT_READ)
             if connection is not None:
                 selector.register(connection, selectors.EVENT_READ)
-            ready = [key.fileobj for key, _ in selector.select(seconds)]
+            while True:
+                sampler.due = max(sampler.due, now := time.perf_counter())
+                samples = self._may_sample and sampler.due < deadline
+                ready = [
+                    key.fileobj for key, _ in selector.select((sampler.due if samples else deadline) - now)
+                ]
+                if ready or not samples:
+                    break
+                sampler.take()
         if self._wake_read in ready:
             self._wake_read.recv(64)
         return connection in ready
@@ -188,6 +221,21 @@ class Reporter:
             self._attempts = 0
             if (trace := self._windows.results.popleft().trace) is not None:
                 trace.close()
+
+
+def _fitted(report: protocol.Message) -> protocol.Message:
+    """The samples of a long time with no daemon may not fit a message. The older ones are dropped."""
+    wall = report["wall"]
+    while len(wall["frames"]) > 200 and len(protocol.encode(report)) > protocol.MAX_MESSAGE_BYTES:
+        wall["samples"] = wall["samples"][len(wall["samples"]) // 2 + 1 :]
+        used = {sample[2] for sample in wall["samples"]}
+        wall["stacks"] = [stack if at in used else ("", ()) for at, stack in enumerate(wall["stacks"])]
+        kept = {index for _, stack in wall["stacks"] for index in stack}
+        wall["frames"] = [
+            frame if at in kept else ("", 0, "", "user") for at, frame in enumerate(wall["frames"])
+        ]
+        wall["frames"] = wall["frames"][: max(kept, default=0) + 1]
+    return report
 
 
 def _checked_request(message: protocol.Message) -> Request:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
+from stepwatch.agent.frameworks import FRAMEWORKS
 from stepwatch.agent.frameworks.torch import private
 from stepwatch.agent.imports import WRAPPER_FILE
 from stepwatch.agent.process.threads import HiddenThread
@@ -27,14 +28,15 @@ _SCRIPTS = os.path.join(sys.prefix, "bin") + os.sep
 _GENERATED_BY_TORCH = ("torchinductor_", "<eval_with_key>", "<torch_")
 
 Site = tuple[str, int, str]
+Described = tuple[str, int, str, str]  # a site and its origin
 
 
 @functools.lru_cache(maxsize=4096)
 def origin_of(file: str) -> str:
-    """`agent`, `torch`, `library`, `stdlib` or `user`."""
+    """`agent`, `torch` for any framework, `library`, `stdlib` or `user`."""
     if file.startswith((_AGENT, WRAPPER_FILE)):
         return "agent"
-    for package in ("torch", "torch_npu"):
+    for package in (*FRAMEWORKS, "torch_npu", "jaxlib"):
         torch_file = getattr(sys.modules.get(package), "__file__", None)
         if torch_file and file.startswith(os.path.dirname(torch_file) + os.sep):
             return "torch"
@@ -89,13 +91,13 @@ class Motion:
         return moved
 
 
-def frame_of(thread: int) -> FrameType | None:
+def all_frames() -> dict[int, FrameType]:
     if not ((3, 11) <= sys.version_info < (3, 11, 9) and gc.isenabled()):
-        return sys._current_frames().get(thread)
+        return sys._current_frames()
     # These releases can deadlock if a collection starts inside the call.
     gc.disable()
     try:
-        return sys._current_frames().get(thread)
+        return sys._current_frames()
     finally:
         gc.enable()
 
@@ -107,7 +109,7 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _frames_of(thread: int) -> list[FrameType]:
-    return list(outwards(frame_of(thread)))
+    return list(outwards(all_frames().get(thread)))
 
 
 def may_interrupt(frame: FrameType | None) -> bool:
@@ -118,6 +120,36 @@ def may_interrupt(frame: FrameType | None) -> bool:
         or each.f_globals.get("__name__") in ("weakref", "_weakrefset")
         for each in outwards(frame)
     )
+
+
+def positions(frame: FrameType | None) -> list[tuple[CodeType, int]]:
+    found = []
+    while frame is not None:
+        found.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return found
+
+
+def describe(code: CodeType, offset: int) -> Described:
+    line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+    return code.co_filename, line or code.co_firstlineno, code.co_name, origin_of(code.co_filename)
+
+
+def has_user_code(stack: list[tuple[CodeType, int]]) -> bool:
+    return any(origin_of(code.co_filename) == "user" for code, _ in stack)
+
+
+def waits_in(stack: list[tuple[CodeType, int]], *files: str) -> bool:
+    """Whether one of the innermost frames is in a file whose name has one of these in it."""
+    return any(file in code.co_filename for code, _ in stack[:4] for file in files)
+
+
+def shortened(stack: list[Described], depth: int) -> list[Described]:
+    """A deep stack loses its middle, but not the line to blame."""
+    if len(stack) <= depth:
+        return stack
+    inner, middle, outer = stack[: depth // 2], stack[depth // 2 : 1 - depth // 2], stack[1 - depth // 2 :]
+    return [*inner, *[frame for frame in middle if frame[3] == "user"][:1], *outer]
 
 
 def _walk(frame: FrameType | None) -> tuple[tuple[int, int], ...]:
@@ -149,10 +181,10 @@ class StackSampler:
         if self._thread is not None:
             self._thread.join()
         frames: dict[tuple[str, int, str, str], int] = {}
-        describe = functools.cache(self._describe)
+        cached = functools.cache(self._describe)
         stacks = []
         for stack in self._stacks:
-            described = [frame for position in stack if (frame := describe(*position))[3] != "agent"]
+            described = [frame for position in stack if (frame := cached(*position))[3] != "agent"]
             stacks.append([frames.setdefault(frame, len(frames)) for frame in described[:MAX_DEPTH]])
         return {"frames": list(frames), "stacks": stacks, "samples": self._samples}
 
@@ -162,7 +194,7 @@ class StackSampler:
 
     def _sample(self) -> None:
         # This holds the GIL, so line numbers, which are slow to get, wait until the window is over.
-        frame = frame_of(self._target)
+        frame = all_frames().get(self._target)
         stamp = time.time_ns()
         stack = _walk(frame)
         if stack not in self._stacks:
@@ -176,5 +208,4 @@ class StackSampler:
         code = self._codes.get(code_id)
         if code is None:  # the frame returned while it was being sampled
             return "", 0, "", "agent"
-        line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
-        return code.co_filename, line or code.co_firstlineno, code.co_name, origin_of(code.co_filename)
+        return describe(code, offset)

@@ -197,7 +197,7 @@ def _judge(timeline: Timeline, costs: Costs) -> Verdict:
     if record and pace(record.baseline):
         return judge_costs(record.baseline, record.counters, record.facts, costs)
     device = "cpu" if costs.on_cpu else timeline.device_type
-    facts = record.facts if record else JobFacts(device, timeline.device_name)
+    facts = record.facts if record else JobFacts(device, device_name=timeline.device_name)
     evidence = Evidence(facts, None, (record and record.counters) or DeviceCounters(), costs)
     return reach_verdict(ledger.as_measured(costs), evidence, _blind_spots(timeline, costs))
 

@@ -56,6 +56,19 @@ DEAD_COUNTER_ACTIVITY = 0.01
 UNHIDEABLE_SHARE = 0.5  # with the device unseen, a timer counts from this share,
 UNHIDEABLE_STEPS = 2.0  # or when each pause outlasts this many steps
 
+# The wall clock.
+WALL_UNKNOWN_SHARE = 0.10  # with this much of it unexplained, a job is not called healthy
+SMALLEST_SHARE = 1e-6
+WHOLLY_IDLE = 0.97  # of a stretch. Launching kernels, however small, keeps a device busier than this
+POWER_SWING = 1.3  # power that varies less than this does not tell when a device was idle
+WORKING_SECONDS = 1.0  # of a busy device, which end the start-up of a job that has no steps
+WORKING_SECONDS_WITH_OPTIMIZER = 60.0  # the same, for a job whose steps never come
+LONG_STARTUP_SECONDS = 20.0  # a shorter start-up gets no verdict
+SHORTEST_SPAN_SECONDS = 8.0  # for a verdict that rests on stack samples
+SPANS_WITHOUT_STEPS = 10  # times `verdict_span`
+ALIKE_GAPS = 0.25  # gaps between steps are of one cycle if one is at least this part of the other
+LONE_GAP_LENGTHS = 5  # a gap that does not recur leaves the verdict after this many times its length
+
 # Memory growth.
 GROWTH_FEWEST_POINTS = 24
 GROWTH_SHORTEST_SECONDS = 60.0

@@ -26,10 +26,28 @@ def command(
     shapes: Annotated[bool, typer.Option("--shapes", help="Record the operators' input shapes.")] = False,
     memory: Annotated[bool, typer.Option("--memory", help="Record allocations.")] = False,
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for it.")] = "2m",
+    pid: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**31 - 1, help="Sample this process from outside, with no agent or daemon."),
+    ] = None,
+    seconds: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How long, with --pid. Default: 10.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Open one window now, and print its analysis. It does not count against the budget."""
-    seconds = parsed_option("--timeout", duration("1s", "1d"), timeout)
+    """Open one window now, and print its analysis. With --pid, sample any Python process instead."""
+    if pid is not None:
+        if workload or rank is not None or steps or shapes or memory:
+            raise UserError("--pid opens no window, so it goes only with --seconds and --json")
+        from stepwatch.cli.profile_pid import profile_process  # it loads much of the daemon
+
+        profile_process(
+            pid, parsed_option("--seconds", duration("1s", "1h"), seconds or "10"), as_json=as_json
+        )
+        return
+    if seconds is not None:
+        raise UserError("--seconds goes with --pid; a window's length is set with --steps")
+    patience = parsed_option("--timeout", duration("1s", "1d"), timeout)
     question = {
         "workload": workload,
         "rank": rank,
@@ -38,7 +56,7 @@ def command(
         "shapes": shapes,
         "memory": memory,
     }
-    window = ask({"type": "profile", **question, "timeout": seconds}, timeout=seconds + 10)["window"]
+    window = ask({"type": "profile", **question, "timeout": patience}, timeout=patience + 10)["window"]
     summary = window["summary"]
     if summary["outcome"] == "handed_over":
         if as_json:

@@ -20,6 +20,7 @@ from stepwatch.records.analysis import (
     Roofline,
     Row,
     Shares,
+    Verdict,
 )
 from stepwatch.records.peaks import Peaks, Rate
 from stepwatch.text import clipped, count, counted, duration, printable, size
@@ -42,6 +43,15 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
 
 
+def print_verdict(verdict: Verdict, overview: str) -> None:
+    headline = _HEADLINES.get(verdict.cause)
+    show(f"Verdict: {verdict.cause}" + (f" ({headline})" if headline else ""), bold=True)
+    _paragraph(overview)
+    print_findings(verdict.findings)
+    _print_notes(verdict.notes)
+    print_ledger(verdict.ledger)
+
+
 def print_analysis(analysis: Analysis) -> None:
     headline = (
         _HEADLINES.get(analysis.cause) if analysis.ledger else "this report has no timeline to judge by"
@@ -51,7 +61,7 @@ def print_analysis(analysis: Analysis) -> None:
     print_findings(analysis.findings)
     _print_notes(analysis.notes)
     if analysis.ledger and not analysis.defect:
-        _print_ledger(analysis.ledger)
+        print_ledger(analysis.ledger)
     _print_devices(analysis.devices)
     _print_rows("Phase", analysis.phases)
     _print_rows("Section", analysis.sections)
@@ -85,7 +95,7 @@ def print_findings(findings: Sequence[Finding]) -> None:
         _paragraph(finding.evidence, "  ")
         _paragraph(finding.advice, "  ")
         if finding.max_speedup:
-            show(f"  Fixing this alone makes steps at most {finding.max_speedup:.2f} times as fast.")
+            show(f"  Fixing this alone makes the job at most {finding.max_speedup:.2f} times as fast.")
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -148,7 +158,7 @@ def _overview(analysis: Analysis) -> str:
     return "; ".join(parts)
 
 
-def _print_ledger(ledger: Shares) -> None:
+def print_ledger(ledger: Shares) -> None:
     show()
     show("Where the time goes", bold=True)
     for name, share in ledger.items():

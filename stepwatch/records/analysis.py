@@ -25,9 +25,11 @@ CauseName = Literal[
 ]
 LOST_CAUSES: tuple[CauseName, ...] = get_args(CauseName)
 # Each has a module in `analysis/fixes/`.
-FixName = Literal["mixed_precision"]
+FixName = Literal["blocking_call", "mixed_precision"]
 Judgement = Literal[CauseName, "none", "unknown"]
-Part = Literal[CauseName, "useful", "unknown"]
+# `no_demand` is the time in which a server waits for requests, or a notebook for its next cell.
+Part = Literal[CauseName, "useful", "no_demand", "unknown"]
+Phase = Literal["startup", "training", "evaluation", "other"]
 Shares = dict[Part, float]  # they sum to 1, and zeros are left out
 
 
@@ -40,6 +42,7 @@ class Finding(Struct, frozen=True):
     site: Site | None = None
     max_speedup: float | None = None  # the most that fixing this alone could gain; 2.0 halves the step
     fix: FixName | None = None
+    phase: Phase = "training"
 
 
 class Verdict(Struct, frozen=True):

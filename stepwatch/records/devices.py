@@ -47,6 +47,10 @@ class Device(Struct, frozen=True):
     nvlink_rx_bytes_per_second: float | None = None
     nvlink_tx_bytes_per_second: float | None = None
 
+    # The driver's own samples since the previous reading, each with its age in seconds.
+    utilization_samples: tuple[tuple[float, float], ...] = ()
+    power_samples: tuple[tuple[float, float], ...] = ()
+
     # Single readings.
     memory_utilization: float | None = None  # share of time in which memory was read or written
     encoder_utilization: float | None = None

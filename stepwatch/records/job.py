@@ -58,6 +58,8 @@ class JobFacts(Struct, frozen=True):
     cuda_graphs: bool = False
     idle_cores: float | None = None
     peer_group: str | None = None  # the same for ranks of one run that hold the same parameters
+    device_known: bool = True  # if not, `device` is a default, and the daemon looks for the process's device
+    trains: bool = True  # it has an optimiser, or marks its steps
 
 
 class DeviceCounters(Struct, frozen=True):
@@ -91,7 +93,7 @@ class Frame(Struct, frozen=True, array_like=True):
     file: str
     line: int
     function: str
-    origin: Literal["user", "library", "stdlib", "torch"]
+    origin: Literal["user", "library", "stdlib", "torch"]  # `torch` stands for any framework
 
 
 class Range(Struct, frozen=True, array_like=True):

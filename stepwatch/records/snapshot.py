@@ -5,10 +5,11 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from stepwatch.protocol import Outcome, Reason
-from stepwatch.records.analysis import Analysis, MemoryOutlook, Verdict
+from stepwatch.records.analysis import Analysis, MemoryOutlook, Part, Phase, Verdict
 from stepwatch.records.devices import Device, DeviceProcess, Holder, Host, ProcessUsage, Source
 from stepwatch.records.job import JobFacts, Site
 from stepwatch.records.peaks import Peaks
+from stepwatch.records.wall import Book, WallLedger
 
 State = Literal["starting", "training", "working", "idle", "stalled", "hung", "ended"]
 # Each has a series from the start. A handover is rare, so it gets one when it happens.
@@ -52,7 +53,7 @@ class StepHistogram(Struct, frozen=True):
 
 
 class WorkloadStatus(Struct, frozen=True, kw_only=True):
-    """One training process."""
+    """One process of a job."""
 
     name: str
     owner: str
@@ -67,7 +68,8 @@ class WorkloadStatus(Struct, frozen=True, kw_only=True):
     micro_batches: int
     samples: int
     step_histogram: StepHistogram
-    step_seconds: float | None
+    step_seconds: float | None  # of the steady steps
+    wall_step_seconds: float | None = None  # with all that lies between steps
     micro_batches_per_second: float | None
     samples_per_second: float | None
     throughput_ratio: float | None  # against the job's own usual speed
@@ -77,13 +79,16 @@ class WorkloadStatus(Struct, frozen=True, kw_only=True):
     sections: dict[str, tuple[float, int]]  # seconds and calls
 
     alerts: bool  # False if the job has opted out
+    has_agent: bool = True
     answering: bool  # False once its agent has fallen silent
     stack: tuple[Site, ...]  # where it stands while stalled or hung, innermost first
     peer_group: str | None  # the same for ranks that do the same work
     collective_wait_ratio: float | None
 
     verdict: Verdict
-    ledger_seconds: dict[str, float]  # device-seconds while training, by the ledger's parts
+    wall: WallLedger = WallLedger()  # of the stretch that the verdict rests on
+    wall_seconds: dict[tuple[Phase, Part], float] = {}  # device-seconds since the process started
+    books: tuple[Book, ...] = ()  # of its whole life
     state_seconds: dict[str, float]  # device-seconds in each state
 
     allocator: Allocator | None
@@ -99,6 +104,15 @@ class WorkloadStatus(Struct, frozen=True, kw_only=True):
     overhead_seconds: float
     budgeted_overhead_seconds: float  # without the first window and those on demand
     slowdown_after_window: float | None
+
+
+class Unwatched(Struct, frozen=True):
+    """A Python process that holds a device, has no agent, and cannot be read from outside."""
+
+    pid: int
+    device_uuid: str
+    why: str
+    tenant: str
 
 
 class Health(Struct, frozen=True, kw_only=True):
@@ -119,6 +133,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     holders: tuple[Holder, ...] = ()
     host: Host | None = None
     workloads: tuple[WorkloadStatus, ...] = ()
+    unwatched: tuple[Unwatched, ...] = ()
     peaks: dict[str, Peaks] = {}  # what `stepwatch peak` has stored, by the device's UUID
     hide_lines: bool = False
     top_kernels: int = 0

@@ -4,6 +4,7 @@ _LIFT = "`stepwatch profile` opens a window at your word, and a good one turns t
 
 REASONS = {
     "timers_only": "The daemon runs with timers_only. Turn that off to get kernels and lines.",
+    "no_agent": "The process is sampled from outside. Start it with `stepwatch run` for steps and windows.",
     "no_torch": "The process has no torch, so only its steps and sections are timed.",
     "torch_too_old": "Upgrade to torch 2.7 or later.",
     "torch_unsupported": "This torch lacks something that keeps windows safe. `stepwatch doctor --python` "

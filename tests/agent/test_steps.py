@@ -24,7 +24,7 @@ def run():
 def test_every_loop_has_ten_steps_and_no_helper_process_registers(run):
     daemon, _ = run
     counted = {workload["name"]: workload["steps"] for workload in daemon.status()["workloads"]}
-    assert counted == {name: 10 for name in LOOPS if name != "never_trains"}
+    assert counted == {name: 10 for name in LOOPS if name != "only_imports"} | {"never_trains": 0}
 
 
 def test_micro_batches_and_samples(run):

@@ -23,7 +23,7 @@ def released(tmp_path_factory):
     if archive.returncode:
         missing(f"commit {COMMIT}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return {"PYTHONPATH": folder}
+    return {"PYTHONPATH": folder, "STEPWATCH_OUTSIDE_SAMPLING": ""}  # it has no such setting
 
 
 def is_within(old, new):

@@ -19,7 +19,7 @@ GOLDEN = Path(__file__).with_name("golden.prom")
 # Their values depend on the machine or on the moment.
 VOLATILE = re.compile(
     r"^(stepwatch_(host|daemon|workload_(cpu|host)|\w*(timestamp|age)_seconds"
-    r"|(state|lost|useful|unexplained)_seconds)\w*(\{.*\})?) \S+$",
+    r"|(state|lost|useful|unexplained|wall|wall_step)_seconds)\w*(\{.*\})?) \S+$",
     re.MULTILINE,
 )
 

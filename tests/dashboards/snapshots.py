@@ -100,7 +100,7 @@ def rank(number=0, uuid=None, **changes):
         peer_group=None,
         collective_wait_ratio=None,
         verdict=verdict(),
-        ledger_seconds={"useful": 50.0},
+        wall_seconds={("training", "useful"): 50.0},
         state_seconds={"training": 50.0},
         allocator=Allocator(10 * GIB, 20 * GIB, 15 * GIB, 0, 0),
         memory=None,

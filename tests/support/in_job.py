@@ -65,7 +65,7 @@ class Loop:
             self.optimizer.step()
 
     def report(self):
-        return self.agent._report()
+        return self.agent.report()
 
     def ask(self, **options):
         self.windows.ask(Request(**{"gap_seconds": 0, **options}))

@@ -229,23 +229,50 @@ int nvmlDeviceGetFieldValues(handle d, int count, struct field *fields) {
 
 /* Utilisation */
 
+/* The share of a stretch that the lines "START END" of the file "load" cover, in monotonic microseconds. */
+static double scripted_busy(u64 from, u64 to) {
+    FILE *file = open_file("load", "r");
+    u64 start, end, busy = 0;
+    while (fscanf(file, "%llu %llu", &start, &end) == 2)
+        if (end > from && start < to) busy += (end < to ? end : to) - (start > from ? start : from);
+    fclose(file);
+    return (double)busy / (to - from);
+}
+
 int nvmlDeviceGetUtilizationRates(handle d, unsigned out[2]) {
     ENTER(d);
     narrow(d, "memory_utilization", out + 1);
-    return narrow(d, "utilization", out);
+    if (!find(d, "scripted")) return narrow(d, "utilization", out);
+    u64 now = microseconds(CLOCK_MONOTONIC);
+    *out = 100 * scripted_busy(now - 200000, now);
+    return OK;
 }
 
 struct sample { u64 at; union value value; };
+
+/* As on an H100: two seconds of power every 20 ms, or of utilisation every 200 ms. */
+static int scripted_samples(int kind, u64 after, unsigned *count, struct sample *out) {
+    u64 now = microseconds(CLOCK_MONOTONIC), offset = microseconds(CLOCK_REALTIME) - now;
+    u64 spacing = kind ? 200000 : 20000;
+    *count = 0;
+    for (u64 at = (now - 2000000) / spacing * spacing; at <= now; at += spacing) {
+        if (at + offset <= after) continue;
+        double busy = scripted_busy(at - spacing, at);
+        out[(*count)++] = (struct sample){at + offset, {.narrow = kind ? 100 * busy : 1e5 + 5e5 * busy}};
+    }
+    return *count ? OK : NOT_FOUND;
+}
 
 /* The listed samples end now, a millisecond apart; before them lies one from a minute ago that reads 1%. */
 int nvmlDeviceGetSamples(handle d, int kind, u64 after, int *type, unsigned *count, struct sample *out) {
     ENTER(d);
     u64 percents[MOST], now = microseconds(CLOCK_REALTIME);
     int listed = numbers(d, "utilization_samples", percents);
-    if (kind != 1 || listed < 0) return NOT_SUPPORTED;
+    if (kind > 1 || listed < 0 || (kind == 0 && !find(d, "scripted"))) return NOT_SUPPORTED;
     if (listed == 0) return NOT_FOUND;
     *type = UNSIGNED_INT;
     if (!out) { *count = 120; return OK; }
+    if (find(d, "scripted")) return scripted_samples(kind, after, count, out);
     *count = 0;
     if (now - 60000000 > after) out[(*count)++] = (struct sample){now - 60000000, {.narrow = 1}};
     for (int i = 0; i < listed; i++)
@@ -353,6 +380,7 @@ int nvmlGpmMetricsGet(struct gpm_query *query) {
         const char *text = find(d, key);
         m->code = text ? OK : NOT_SUPPORTED;
         m->value = text ? strtod(text, NULL) : 0;
+        if (m->id == 1 && find(d, "scripted")) m->value = 100 * scripted_busy(query->first->at, query->second->at);
     }
     return OK;
 }

@@ -7,6 +7,7 @@
 A card is a dict with the field names and units of `Device`; `None` or no entry is "not supported".
 `graphics_active` and `utilization_samples` (the driver's buffer) follow `utilization` unless they are given.
 `processes` is a list of `(pid, memory_bytes, utilization)`, and `instances` a list of `mig_instance()`.
+A card with `scripted=True` is busy just when a job says so, through tests/jobs/scripted_card.py.
 A card is addressed by its position in the first list, and an instance by `(card, position)`.
 """
 
@@ -74,7 +75,7 @@ _THROTTLE_BITS = {
 }
 _OTHER_KEYS = {
     *("uuid", "model", "pci_bus_id", "gpm", "xids", "instances", "throttle_reasons"),
-    *("processes", "process_utilization", "utilization_samples"),
+    *("processes", "process_utilization", "utilization_samples", "scripted"),
 }
 
 
@@ -200,7 +201,11 @@ def _process_entries(card):
 def _entries(card):
     unknown = card.keys() - _INTEGERS.keys() - _GPM.keys() - _OTHER_KEYS
     assert not unknown, f"the double knows nothing of {unknown}"
-    yield from ((key, [card[key]]) for key in ("uuid", "model", "pci_bus_id", "gpm", "xids") if card.get(key))
+    yield from (
+        (key, [card[key]])
+        for key in ("uuid", "model", "pci_bus_id", "gpm", "xids", "scripted")
+        if card.get(key)
+    )
     yield from _value_entries(card)
     yield from _gpm_entries(card)
     yield from _process_entries(card)
@@ -219,7 +224,7 @@ class NvmlDouble:
         self._folder.mkdir()
         self.library = self._folder / "libnvidia-ml.so.1"
         self.library.write_bytes(_library())
-        for name in ("calls", "starts"):
+        for name in ("calls", "starts", "load"):
             (self._folder / name).touch()
         search = os.pathsep.join(filter(None, [str(self._folder), os.environ.get("LD_LIBRARY_PATH")]))
         self.env = {"LD_LIBRARY_PATH": search, "NVML_DOUBLE": str(self._folder)}

@@ -9,6 +9,7 @@ VENDOR = Vendor(
     backend=f"{__name__}.backend",
     job_device="npu",
     uuid_pattern=r"NPU-[0-9A-F-]+",
+    device_file="/dev/davinci",
     kubernetes_resources=r"huawei\.com/(Ascend\d+[A-Z0-9]*(-\d+c[\w.]*)?|npu)",
     kubernetes_ids=(
         r"(?:Ascend\w+|npu)-(?P<minor>\d+)",

@@ -1,6 +1,6 @@
 """The process that holds a driver: `BACKEND_MODULE INTERVAL`.
 
-Its standard input is a socket to the daemon. Each byte on it is a request, and answers are lines of JSON.
+Its standard input is a socket to the daemon. Each line on it is a request, and answers are lines of JSON.
 """
 
 import importlib
@@ -33,11 +33,13 @@ def _exit_with_daemon() -> None:
 
 def _serve(backend: Backend[Any]) -> None:
     _send(Ready())
-    while os.read(_DAEMON, 1) == READ:
+    for request, *in_detail in map(str.split, sys.stdin):
+        if request != READ:
+            break
         # Faults leave first: the reading after one is the likeliest to hang.
         for fault in backend.faults():
             _send(fault)
-        _send(backend.sample())
+        _send(backend.sample(in_detail))
     backend.close()
 
 

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Collection
 
 import msgspec
 import psutil
@@ -34,14 +35,14 @@ class DriverProcess:
             )
             on_error.pop_all()
 
-    def ask(self) -> None:
+    def ask(self, in_detail: Collection[str]) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead child
-            self._socket.send(READ)
+            self._socket.send(f"{READ} {' '.join(in_detail)}\n".encode())
 
     def release(self, seconds: float) -> None:
         """Gives the child that long to shut the driver down and end."""
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            self._socket.send(RELEASE)
+            self._socket.send(f"{RELEASE}\n".encode())
             self._process.wait(seconds)
 
     def receive(self, until: float) -> Message | None:

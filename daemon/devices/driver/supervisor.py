@@ -1,6 +1,7 @@
 """Keeps one driver's process alive, and turns its answers and silences into devices and health."""
 
 import time
+from collections.abc import Collection
 
 from stepwatch.daemon.devices.backend import Failure, Fault, Message, Reading, Ready, Vendor
 from stepwatch.daemon.devices.driver.inventory import Inventory
@@ -71,9 +72,9 @@ class Supervisor:
         elif time.monotonic() >= self._start_by:
             self._fail(_TIMEOUT)
 
-    def ask(self) -> None:
+    def ask(self, in_detail: Collection[str] = ()) -> None:
         if self._child and self._start_by is None:
-            self._child.ask()
+            self._child.ask(in_detail)
 
     def collect(self, until: float) -> Sweep:
         """Empty on a machine that has none of this vendor's hardware."""

@@ -8,6 +8,7 @@ VENDOR = Vendor(
     backend=f"{__name__}.backend",
     job_device="cuda",
     uuid_pattern=r"(?:GPU|MIG)-[0-9a-f-]+",
+    device_file="/dev/nvidia",
     kubernetes_resources=r"nvidia\.com/.+|gpu\.nvidia\.com",
     kubernetes_ids=(
         r"(?P<uuid>(?:GPU|MIG)-[0-9a-f-]+)(?:::\d+)?",  # ::N is one share of a time-sliced device

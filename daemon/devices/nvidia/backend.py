@@ -28,6 +28,10 @@ class NvidiaBackend(Backend[DeviceReader]):
     def faults(self) -> list[Fault]:
         return self._xids.drain()
 
+    def with_own_samples(self, device: Device) -> Device:
+        samples = self.readers[device.uuid].samples
+        return replace(device, **samples.read(device.utilization)) if samples else device
+
     def close(self) -> None:
         self.tally.attempt(nvml.stop)
 

@@ -8,6 +8,7 @@ from stepwatch.daemon.devices.nvidia import nvml
 from stepwatch.daemon.devices.nvidia.activity import Activity
 from stepwatch.daemon.devices.nvidia.fields import CARD_PROBES, INSTANCE_PROBES
 from stepwatch.daemon.devices.nvidia.processes import Processes
+from stepwatch.daemon.devices.nvidia.samples import FineSamples
 from stepwatch.daemon.devices.polling import DeviceLost, Probes, Tally
 from stepwatch.records.devices import Device
 
@@ -39,6 +40,7 @@ class DeviceReader:
         self._activity = Activity(found.card, found.instance_id, interval, tally)
         # A partitioned card's processes are listed once, by their instances.
         self._processes = None if found.partitioned else Processes(found.handle, interval, tally)
+        self.samples = None if found.instance_id is not None else FineSamples(found.card, interval, tally)
         self._activity.take_baseline()
 
     def read(self) -> Device:

@@ -172,7 +172,16 @@ def decoder_percent(device: Handle) -> int:
 
 def utilization_samples(device: Handle, after: int) -> list[tuple[int, float]]:
     """The time in microseconds and the percentage of each sample in the driver's buffer."""
-    value_type, samples = _call("nvmlDeviceGetSamples", device, pynvml.NVML_GPU_UTILIZATION_SAMPLES, after)
+    return _samples(device, pynvml.NVML_GPU_UTILIZATION_SAMPLES, after)
+
+
+def power_samples(device: Handle, after: int) -> list[tuple[int, float]]:
+    """The same, in milliwatts."""
+    return _samples(device, pynvml.NVML_TOTAL_POWER_SAMPLES, after)
+
+
+def _samples(device: Handle, kind: int, after: int) -> list[tuple[int, float]]:
+    value_type, samples = _call("nvmlDeviceGetSamples", device, kind, after)
     return [(sample.timeStamp, _number(sample.sampleValue, value_type)) for sample in samples]
 
 

@@ -11,14 +11,25 @@ if TYPE_CHECKING:
     from stepwatch.agent.windows.ranges import Ranges
 
 # Each has a module NAME/framework.py here, with a `FRAMEWORK`. It is loaded when the job imports NAME.
-FRAMEWORKS = ("torch",)
+FRAMEWORKS = ("torch", "jax", "keras")
 
 
 class Framework:
     """The defaults are those of a job that only calls `stepwatch.step()`."""
 
+    is_front_end = False  # it runs on another framework, which knows the device
+    computes_on_other_threads = False  # on the CPU, while the calling thread waits
+
     def install(self, agent: Agent) -> None:
         """Put the hooks in place."""
+
+    def uses_device(self) -> bool:
+        """Any thread may ask this and the next, so neither may call the device's runtime."""
+        return False
+
+    def is_helper(self) -> bool:
+        """Whether the process only works for another, as a loader's worker does."""
+        return False
 
     def facts(self) -> dict[str, Any]:
         return {}

@@ -4,12 +4,15 @@ Between a framework's calls the processor's caches hold nothing of ours, so ever
 of a microsecond. The same work costs a tenth of that in a batch, on the reporting thread.
 """
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import pairwise
 from threading import get_ident
 from typing import Any
 
+from stepwatch.agent.process.weak import WeakMap
 from stepwatch.agent.stacks import Site, calling_site
 from stepwatch.agent.steps.counter import StepCounter
 from stepwatch.agent.steps.timers import Event, Loader
@@ -45,6 +48,10 @@ class Recorder:
         self.sections: dict[str, tuple[int, int]] = {}  # nanoseconds and calls
         self.counter = StepCounter(self._start_baseline)
         self.baseline = 0
+        self.has_several_threads = False  # that each train with an optimiser of their own
+        self.is_evaluating: Callable[[], bool] = bool
+        self._counters: WeakMap[StepCounter] = WeakMap()  # by optimiser
+        self._by_thread: dict[int, StepCounter] = {}
         self._explicit = False
         self._backward_ended_ns = 0
         self._open_sections: dict[tuple[int, str], list[int]] = {}
@@ -81,7 +88,7 @@ class Recorder:
             self.ranges.add("input", "input", began)
 
     def backward_ended(self, began: int, accumulated: bool) -> None:
-        self.counter.fresh_gradients = True
+        self._by_thread.get(get_ident(), self.counter).fresh_gradients = True
         self.micro_batches += accumulated
         if self.watches_micro_batches:
             self._backward_ended_ns = now_ns()
@@ -90,12 +97,46 @@ class Recorder:
             if accumulated:
                 self._boundary("micro_batch", None, self._backward_ended_ns)
 
-    def optimizer_ended(self, optimizer: Any, began: int) -> None:
+    def optimizer_ended(
+        self, optimizer: Any, began: int, unseen_passes: Callable[[Any], int] | None = None
+    ) -> None:
         if self.ranges is not None:
             # With a closure, the call also holds the forward and backward passes.
             self.ranges.add("optimizer", "optimizer", max(began, self._backward_ended_ns))
-        if not self._explicit and (steps := self.counter.optimizer_called(optimizer)):
-            self._step_ended(optimizer, steps)
+        if self._explicit:
+            return
+        counter = self.counter = self._counters.get(optimizer) or self._counter_for(optimizer)
+        is_stale = counter.ever_backward and not counter.fresh_gradients
+        passes = unseen_passes(optimizer) if is_stale and unseen_passes else 0
+        counter.fresh_gradients |= bool(passes)
+        if steps := counter.optimizer_called(optimizer, self.steps):
+            self._step_ended(optimizer, max(steps, passes))
+
+    def _counter_for(self, optimizer: Any) -> StepCounter:
+        alive = {thread.ident for thread in threading.enumerate()}
+        self._by_thread = {thread: each for thread, each in self._by_thread.items() if thread in alive}
+        if (counter := self._by_thread.get(get_ident())) is None:
+            counter = StepCounter(self._start_baseline) if self._by_thread else self.counter
+            counter.fresh_gradients |= bool(self._by_thread and self.micro_batches)
+            self._by_thread[get_ident()] = counter
+        self._counters.put(optimizer, counter)
+        self.has_several_threads = len(self._by_thread) > 1
+        return counter
+
+    def expect_steps_here(self) -> None:
+        if not self.steps:
+            self.thread = get_ident()
+
+    def framework_steps(self, count: int) -> None:
+        """They are spread evenly over their time."""
+        if self._explicit:
+            return
+        if count > 1 and (began := self.latest_step[0]):
+            self.step_ends.extend(began + (now_ns() - began) * done // count for done in range(1, count))
+        else:
+            self.step_ends.extend([now_ns()] * (count - 1))
+        self.steps += count - 1
+        self._step_ended(None, 1)
 
     def explicit_step(self) -> None:
         counted_already = not self._explicit and self.steps == 1
@@ -105,7 +146,9 @@ class Recorder:
 
     def _step_ended(self, optimizer: Any, steps: int) -> None:
         self.steps += steps
-        self.thread = get_ident()
+        self.thread, self.is_evaluating = get_ident(), bool
+        if self.ranges is not None:
+            self.note("profiled")
         for _ in range(steps):
             if steps > 1:  # a step that was recognised only when the next had ended leaves both with no time
                 self.note("interrupt")
@@ -145,8 +188,10 @@ class Recorder:
         self._blamed[kind] = ended, ended - began
         return calling_site()
 
-    def evaluating(self) -> None:
+    def evaluating(self, still: Callable[[], bool] = lambda: True) -> None:
+        """It lasts until the next step, for as long as `still` says so. Any thread may call that."""
         if get_ident() == self.thread:
+            self.is_evaluating = still
             self.note("evaluating")
 
     def paused(self, nanoseconds: int) -> None:
@@ -154,10 +199,27 @@ class Recorder:
         self.paused_ns += nanoseconds
         self.note("paused", now_ns(), nanoseconds)
 
+    def was_collecting_at(self, seconds: float) -> bool:
+        """Whether one of the latest garbage collections ran at that time."""
+        recent = [self.events[-back] for back in range(1, min(len(self.events), 8) + 1)]
+        return any(
+            event[0] == "start" and event[1] / 1e9 <= seconds < after[1] / 1e9
+            for after, event in pairwise(recent)
+            if after[0] == "stop"
+        )
+
+    def section_of(self, thread: int) -> str:
+        """The innermost."""
+        return next((name for ident, name in reversed(self._open_sections.copy()) if ident == thread), "")
+
     def enter_section(self, name: str) -> None:
         self._open_sections.setdefault((get_ident(), name), []).append(self.begin(name) - self.paused_ns)
 
-    def leave_section(self, name: str) -> None:
+    def pause_section(self, name: str) -> None:
+        """A generator is suspended, which is no end of a call."""
+        self.leave_section(name, calls_ended=0)
+
+    def leave_section(self, name: str, calls_ended: int = 1) -> None:
         if not (starts := self._open_sections.get(key := (get_ident(), name))):
             return
         began = starts.pop() + self.paused_ns
@@ -165,7 +227,7 @@ class Recorder:
             del self._open_sections[key]
             if name in self.sections or len(self.sections) < MAX_SECTIONS:
                 nanoseconds, calls = self.sections.get(name, (0, 0))
-                self.sections[name] = nanoseconds + now_ns() - began, calls + 1
+                self.sections[name] = nanoseconds + now_ns() - began, calls + calls_ended
         self.calls += 1
         if self.ranges is not None:
             self.ranges.add("section", name, began)

@@ -8,6 +8,7 @@ from operator import sub
 from typing import TYPE_CHECKING, Any
 
 from stepwatch.agent.stacks import Site
+from stepwatch.agent.steps.rhythm import Rhythm
 from stepwatch.protocol import STEP_BUCKETS, TIMERS, Message
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _EVENTS = (
     "blame",
     "evaluating",
     "paused",
+    "profiled",
     "interrupt",
     "restart",
 )
@@ -81,7 +83,9 @@ class Timers:
         self.calls = 0  # fetches and timed pauses, each a sign of progress
         self.loader = Loader({})  # the one that feeds training
         self.collections: deque[tuple[int, int]] = deque(maxlen=4096)
+        self.rhythm = Rhythm()
         self._recorder = recorder
+        self._reported_steps = self._paused_ns = 0
         self._lock = threading.RLock()
         self._handlers = {name: getattr(self, f"_{name}") for name in _EVENTS}
         self._step_count = self._micro_batches = self._samples = self._backwards = 0
@@ -186,8 +190,13 @@ class Timers:
     def _paused(self, event: Event) -> None:
         _, ended, nanoseconds = event
         self._claims.append((ended, nanoseconds := self._exclusive(ended - nanoseconds, ended)))
+        self.rhythm.profiled = True
         if self._started_ns:
             self._started_ns += nanoseconds
+            self._paused_ns += nanoseconds
+
+    def _profiled(self, _event: Event) -> None:
+        self.rhythm.profiled = True
 
     def _interrupt(self, _event: Event) -> None:
         """The loop has stopped, so the time until the next step ends is not a step."""
@@ -228,14 +237,14 @@ class Timers:
         self._started_ns, timed = now, self.timed
         if self._steps_to_warm_up:
             self._steps_to_warm_up -= 1
+            self.rhythm.usual_ns = elapsed // steps
             self._older = self._newer = timed.copy()
             self.usual_step_ns = 0 if validated else elapsed
         elif elapsed:
-            timed["steps"] += steps
-            timed["micro_batches"] += micro_batches
-            timed["samples"] += samples
-            timed["input"] += waited
-            timed["input_calls"] += calls
+            work = {"micro_batches": micro_batches, "samples": samples, "input": waited, "input_calls": calls}
+            timed.update(work, steps=steps)
+            if not validated:
+                self.rhythm.add(ends, self._paused_ns, work, self._pauses)
             self.usual_micro_batches = micro_batches // steps
             if self._pauses:
                 timed.update(self._pauses)
@@ -252,16 +261,26 @@ class Timers:
         if elapsed and not validated:
             self._buckets.update(map(bisect_left, repeat(_BUCKETS_NS), map(sub, ends[1:], ends)))
             self._bucketed_ns += elapsed
-        if self._pauses:
-            self._pauses.clear()
+        self._pauses.clear()
+        self._paused_ns, self.rhythm.overdue, self.rhythm.profiled = 0, False, False
 
     def _training_feeds(self, feeds: list[Feed]) -> list[Feed]:
         """A new loader trains if none that is known has fed this step, and it was the last to deliver."""
+        if self._recorder.has_several_threads:
+            return [feed for feed in feeds if feed.with_gradients]
         if not any(feed.trains and not feed.exhausted for feed in feeds):
             delivering = [feed for feed in feeds if not feed.exhausted and feed.with_gradients]
             for feed in delivering[-1:]:
                 feed.trains = True
         return [feed for feed in feeds if feed.trains or feed.previous_step == self._step_count - 1]
+
+    def settle(self, now: int, *, in_window: bool) -> Message:
+        """The steady steps since the last call, and up to when no more of them will be found."""
+        with self._lock:
+            is_timed = self._started_ns and not self._steps_to_warm_up
+            self.rhythm.overdue |= not in_window and now - self._started_ns > self.rhythm.limit_ns
+            settled = self._started_ns - self._paused_ns if is_timed and not self.rhythm.overdue else now
+            return {"steady": self.rhythm.take_intervals(), "settled": settled / 1e9}
 
     def restart_baseline(self) -> None:
         with self._lock:
@@ -292,8 +311,11 @@ class Timers:
     def report(self) -> Message:
         with self._lock:
             self.fold()
+            counted = self._step_count - self._recorder.counter.overcounted
+            self._reported_steps = max(self._reported_steps, counted)
             return {
-                "steps": self._step_count,
+                "steps": self._reported_steps,
+                "steady": self.describe(self.rhythm.totals),
                 "micro_batches": self._micro_batches,
                 "samples": self._samples,
                 "timed": self.describe(self.timed),

@@ -13,7 +13,7 @@ from signal import SIG_DFL, SIGURG, getsignal, pthread_kill, signal
 
 from stepwatch.agent.process.errors import ignoring
 from stepwatch.agent.process.files import read_bytes
-from stepwatch.agent.stacks import frame_of
+from stepwatch.agent.stacks import all_frames
 
 # Few programs use this signal, and its default is to do nothing, so a late one is harmless.
 SIGNAL = SIGURG
@@ -55,7 +55,7 @@ class Alarm:
         main = threading.main_thread().ident
         if main is None or getsignal(SIGNAL) != self._handler:
             return
-        if (frame := frame_of(main)) is not None and _waits_in_python(frame):
+        if (frame := all_frames().get(main)) is not None and _waits_in_python(frame):
             pthread_kill(main, SIGNAL)
         else:
             _thread.interrupt_main(SIGNAL)

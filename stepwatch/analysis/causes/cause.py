@@ -17,6 +17,7 @@ class Evidence(Struct, frozen=True):
     timers: Timers | None = None  # absent for a trace that the agent did not record
     counters: DeviceCounters = DeviceCounters()
     costs: Costs | None = None
+    waits: bool = False  # stack samples show the thread waiting at the blamed line
 
     @property
     def on_cpu(self) -> bool:
@@ -50,6 +51,8 @@ class Cause:
     meaning: str  # a few words for a legend
     colour: str
     advice: str
+    frames = ""  # a pattern for `FILE:FUNCTION`. A stack with such a frame outside the user's code is its own
+    keeps_device_busy = False
 
     def __init_subclass__(cls, name: CauseName | None = None) -> None:
         if name is not None:
@@ -115,6 +118,8 @@ class HostCause(Cause):
 
 class Inefficiency(Cause):
     """A busy device wastes it. It is an estimate, which is taken out of the useful time."""
+
+    keeps_device_busy = True
 
     def wasted_ratio(self, evidence: Evidence) -> float:
         raise NotImplementedError

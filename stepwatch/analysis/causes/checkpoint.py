@@ -6,5 +6,9 @@ from stepwatch.analysis.causes.cause import TimedCause
 class Checkpoint(TimedCause, name="checkpoint"):
     meaning = "saving checkpoints"
     colour = "#6672c9"
+    frames = (
+        r"torch/serialization\.py:save|/safetensors/\w+\.py:save"
+        r"|torch/distributed/checkpoint/state_dict_saver|/orbax/"
+    )
     activity = "Saving checkpoints"
     advice = "Save less often, or in the background with torch.distributed.checkpoint.async_save."

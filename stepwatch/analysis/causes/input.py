@@ -10,6 +10,10 @@ _WORKERS_TO_ADD = 8
 class Input(TimedCause, name="input"):
     meaning = "waiting for the next batch"
     colour = "#ee8a2b"
+    frames = (
+        r"torch/utils/data/dataloader\.py:(__next__|__iter__)|/(datasets|webdataset|grain|torchdata)/.*:__(next|iter)__"
+        r"|keras/src/trainers/(data_adapters|epoch_iterator)|tensorflow/python/data/ops/iterator_ops"
+    )
     activity = "Waiting for batches"
 
     def advise(self, evidence: Evidence) -> str:

@@ -6,3 +6,4 @@ from stepwatch.analysis.causes.cause import Cause
 class Straggler(Cause, name="straggler"):
     meaning = "waiting for a slower rank"
     colour = "#f08f9b"
+    keeps_device_busy = True

@@ -7,6 +7,7 @@ from stepwatch.text import size
 class Transfer(Cause, name="transfer"):
     meaning = "copies to or from the host, with no compute beside them"
     colour = "#3b84e0"
+    keeps_device_busy = True
 
     def describe(self, share: float, evidence: Evidence) -> str:
         costs = evidence.costs

@@ -19,13 +19,17 @@ def judge(
     previous: Verdict | None,
 ) -> Verdict:
     """`windows` are oldest first. Near a tie, `cause` stays as it was, so may be the second finding."""
+    return judge_costs(timers, counters, facts, costs_of(windows, facts), previous)
+
+
+def costs_of(windows: Sequence[Analysis], facts: JobFacts) -> Costs | None:
     on_cpu = facts.device == "cpu"
     usable = [
         window.costs
         for window in windows
         if window.costs and not window.defect and window.costs.on_cpu == on_cpu
     ]
-    return judge_costs(timers, counters, facts, _alike_to_latest(usable), previous)
+    return _alike_to_latest(usable)
 
 
 def judge_costs(
@@ -35,19 +39,25 @@ def judge_costs(
     costs: Costs | None,
     previous: Verdict | None = None,
 ) -> Verdict:
-    seconds = pace(timers)
-    if seconds is None:
+    if pace(timers) is None:
         return no_verdict("No step has been timed yet.")
-    notes = []
+    evidence, notes = trusted(timers, counters, facts, costs)
+    shares = _shares(timers, evidence)
+    return reach_verdict(shares, evidence, notes + _doubts(shares, evidence), previous)
+
+
+def trusted(
+    timers: Timers, counters: DeviceCounters | None, facts: JobFacts, costs: Costs | None
+) -> tuple[Evidence, list[str]]:
+    """With a note on each part that is left out."""
+    seconds, notes = pace(timers), []
     if counters and _contradict_each_other(counters):
         notes.append("The device reports high utilisation and no activity, so its counters are left out.")
         counters = None
-    if costs and _outdated(costs, seconds):
+    if costs and seconds and _outdated(costs, seconds):
         notes.append("The job now does less device work than in its latest window, which is left out.")
         costs = None
-    evidence = Evidence(facts, timers, counters or DeviceCounters(), costs)
-    shares = _shares(timers, evidence)
-    return reach_verdict(shares, evidence, notes + _doubts(shares, evidence), previous)
+    return Evidence(facts, timers, counters or DeviceCounters(), costs), notes
 
 
 def _outdated(costs: Costs, seconds: float) -> bool:
@@ -63,14 +73,14 @@ def _shares(timers: Timers, evidence: Evidence) -> Shares:
     if evidence.costs:
         return ledger.from_device_window(timers, evidence.costs, utilization)
     shares = ledger.from_timers(timers, utilization, evidence.on_cpu)
-    if _busy_on_paper(evidence.counters):
+    if busy_on_paper(evidence.counters):
         shares["unknown"] += shares.pop("useful", 0.0)
     return shares
 
 
 def _doubts(shares: Shares, evidence: Evidence) -> list[str]:
     notes = []
-    if _busy_on_paper(evidence.counters):
+    if busy_on_paper(evidence.counters):
         notes.append("The device counts as busy, but its kernels use few of its cores.")
     unknown = shares.get("unknown", 0.0)
     if unknown >= thresholds.UNKNOWN_SHARE:
@@ -107,7 +117,7 @@ def _contradict_each_other(counters: DeviceCounters) -> bool:
     return busy and activity is not None and activity < thresholds.DEAD_COUNTER_ACTIVITY
 
 
-def _busy_on_paper(counters: DeviceCounters) -> bool:
+def busy_on_paper(counters: DeviceCounters) -> bool:
     if (counters.utilization or 0.0) < thresholds.DEAD_COUNTER_UTILIZATION:
         return False
     activity = counters.while_busy("sm_active")

@@ -1,11 +1,13 @@
 """From a ledger to findings and one cause."""
 
+from collections.abc import Collection
+
 from stepwatch.analysis import thresholds
 from stepwatch.analysis.causes import CAUSES, INEFFICIENCIES
 from stepwatch.analysis.causes.cause import Evidence
 from stepwatch.analysis.fixes import fix_for
 from stepwatch.analysis.vendors import for_vendor
-from stepwatch.records.analysis import CauseName, Finding, Judgement, Shares, Verdict
+from stepwatch.records.analysis import CauseName, Finding, Judgement, Part, Shares, Verdict
 
 _ROUNDING_ERROR = 1e-12
 
@@ -15,9 +17,10 @@ def reach_verdict(
 ) -> Verdict:
     if not evidence.on_cpu:
         shares = _with_inefficiencies(shares, evidence)
-    ranked = sorted(shares.items(), key=lambda item: (-item[1], item[0]))
-    ledger = {name: share for name, share in ranked if share > _ROUNDING_ERROR}
-    findings = tuple(_finding(cause, ledger, evidence) for cause in _found_causes(ledger, evidence, previous))
+    ledger = ranked(shares)
+    findings = tuple(
+        finding_of(cause, ledger, evidence) for cause in found_causes(ledger, evidence, previous)
+    )
     doubtful = ledger.get("unknown", 0.0)
     if _profiler_may_explain(ledger, evidence):
         doubtful += ledger["launch"]
@@ -26,7 +29,12 @@ def reach_verdict(
             f"{ledger['launch']:.0%} of the time is in short gaps between kernels. The profiler itself "
             "widens those, and this trace has no unprofiled step time to correct them by.",
         ]
-    return Verdict(_cause(findings, doubtful, previous), findings, ledger, tuple(notes))
+    return Verdict(main_cause(findings, doubtful, previous), findings, ledger, tuple(notes))
+
+
+def ranked(shares: Shares) -> Shares:
+    ordered = sorted(shares.items(), key=lambda item: (-item[1], item[0]))
+    return {name: share for name, share in ordered if share > _ROUNDING_ERROR}
 
 
 def no_verdict(*notes: str) -> Verdict:
@@ -44,14 +52,21 @@ def _with_inefficiencies(shares: Shares, evidence: Evidence) -> Shares:
     return shares
 
 
-def _found_causes(ledger: Shares, evidence: Evidence, previous: Verdict | None) -> list[CauseName]:
+def found_causes(
+    ledger: Shares, evidence: Evidence, previous: Verdict | None, certain: Collection[Part] = ()
+) -> list[CauseName]:
+    """`certain` are findings whatever their own thresholds."""
     standing = {finding.cause for finding in previous.findings} if previous else set()
 
     def eased(cause: CauseName) -> float:
         return thresholds.KEEP_FINDING_FACTOR if cause in standing else 1.0
 
-    lost = [part for part in ledger if part != "useful" and part != "unknown"]
-    found = [cause for cause in lost if ledger[cause] >= CAUSES[cause].threshold(evidence) * eased(cause)]
+    lost = [part for part in ledger if part != "useful" and part != "unknown" and part != "no_demand"]
+    found = [
+        cause
+        for cause in lost
+        if cause in certain or ledger[cause] >= CAUSES[cause].threshold(evidence) * eased(cause)
+    ]
     if found:
         # A smaller loss is not named the cause while more time goes to launching.
         return ["launch", *found] if lost[0] == "launch" != found[0] and not evidence.on_cpu else found
@@ -68,24 +83,29 @@ def _profiler_may_explain(ledger: Shares, evidence: Evidence) -> bool:
     )
 
 
-def _cause(findings: tuple[Finding, ...], doubtful: float, previous: Verdict | None) -> Judgement:
+def main_cause(
+    findings: tuple[Finding, ...],
+    doubtful: float,
+    previous: Verdict | None,
+    limit: float = thresholds.UNKNOWN_SHARE,
+) -> Judgement:
     last = previous.cause if previous else None
     if findings:
         rivals = findings[0].lost_ratio / thresholds.OVERTAKE_FACTOR
         stays = any(finding.cause == last and finding.lost_ratio >= rivals for finding in findings)
         return last if last and stays else findings[0].cause
-    limit = thresholds.UNKNOWN_SHARE * (thresholds.OVERTAKE_FACTOR if last == "none" else 1.0)
+    limit *= thresholds.OVERTAKE_FACTOR if last == "none" else 1.0
     return "unknown" if doubtful >= limit else "none"
 
 
-def _finding(name: CauseName, ledger: Shares, evidence: Evidence) -> Finding:
+def finding_of(name: CauseName, ledger: Shares, evidence: Evidence, description: str = "") -> Finding:
     cause = CAUSES[name]
     site, remaining = cause.site(evidence), cause.remaining(ledger, evidence)
     return Finding(
         cause=name,
         lost_ratio=ledger[name],
         where=site.where if site else None,
-        evidence=cause.describe(ledger[name], evidence),
+        evidence=description or cause.describe(ledger[name], evidence),
         advice=for_vendor(cause.advise(evidence), name, evidence.facts, cause.kernel(evidence)),
         site=site,
         max_speedup=1 / remaining if remaining > _ROUNDING_ERROR else None,

@@ -258,11 +258,15 @@ def timers():
 
 
 @loop
+def only_imports():
+    torch.ones(8).sum()
+
+
+@loop
 def never_trains():
     with torch.no_grad(), stepwatch.section("inference"):
         for batch in rows(8):
             torch.nn.Linear(8, 8)(batch)
-    assert len(sys._current_frames()) == 1
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ for epoch in range(40):
             truth["steps"] += 1
             at_last_step = truth.copy()
 
-report = agent._report()
+report = agent.report()
 counted = {name: report[name] for name in ("steps", "micro_batches", "samples")}
 counted["input_ms"] = round(1000 * report["timer_seconds"]["input"])
 counted["forward_ms"] = round(1000 * report["sections"]["forward"][0])

@@ -11,7 +11,7 @@ from tests.support.waiting import wait_for
 
 _NOT_READINGS = {
     *("uuid", "kind", "vendor", "model", "index", "up", "parent_uuid", "pci_bus_id", "driver_version"),
-    *("minor", "gpu_instance_id", "xids", "unsupported"),
+    *("minor", "gpu_instance_id", "xids", "unsupported", "utilization_samples", "power_samples"),
 }
 
 

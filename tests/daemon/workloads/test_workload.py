@@ -69,7 +69,8 @@ class Job:
 
 def test_states():
     job = Job()
-    assert job.run(3600, steps=0).state == "starting"
+    assert job.run(3600, steps=0, moving=True).state == "starting"
+    assert job.run(310, steps=0, moving=False, utilization=0).state == "stalled"
     assert job.run(60).state == "training"
     assert job.run(3600, steps=0, moving=True).state == "working"
     assert job.run(290, steps=0, moving=False).state == "working"
@@ -85,7 +86,7 @@ def test_a_silence_that_recurs_is_no_stall():
         assert job.run(400, steps=0, utilization=0).state == expected
 
 
-def test_the_ledger_follows_the_job_and_its_seconds_sum_to_the_training_time():
+def test_the_ledger_follows_the_job_and_its_seconds_sum_to_the_wall_clock():
     job = Job()
     assert job.run(600).verdict.cause == "none"
     assert job.run(70, steps=8, micro_batches=8, waiting=1.2, utilization=0.4).verdict.ledger[
@@ -93,8 +94,8 @@ def test_the_ledger_follows_the_job_and_its_seconds_sum_to_the_training_time():
     ] == pytest.approx(0.6)
     workload = job.run(70)
     assert workload.verdict.cause == "none"
-    assert sum(workload.ledger_seconds.values()) == pytest.approx(workload.state_seconds["training"])
-    assert workload.ledger_seconds["input"] == pytest.approx(0.6 * 70, rel=0.15)
+    assert sum(workload.wall_seconds.values()) == pytest.approx(job.now)
+    assert workload.wall_seconds["training", "input"] == pytest.approx(0.6 * 70, rel=0.15)
 
 
 def test_a_window_is_in_the_verdict_as_soon_as_it_is_listed():

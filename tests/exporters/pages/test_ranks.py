@@ -41,7 +41,7 @@ def test_the_overview_has_a_row_for_each_job_and_the_worst_first(tab):
 
 
 def test_a_workloads_page_shows_where_its_hung_rank_stands(tab):
-    show(tab, site.workload("vision", "llm", LLM, [], has_older=False))
+    show(tab, site.workload("vision", "llm", LLM, [], site.View(), has_older=False))
 
     expect(tab.card("Stall")).to_contain_text("train.py:77 in main")
     assert tab.column("Ranks", 3) == ["training", "hung"]

@@ -19,7 +19,14 @@ class Torch(Framework):
     def install(self, agent: Agent) -> None:
         self._torch: Any = sys.modules["torch"]
         self._loaded_on_main_thread = on_main_thread()
-        self._missing_guards = hooks.install(agent)
+        self._missing_guards = hooks.install(agent, self)
+
+    def uses_device(self) -> bool:
+        runtimes = self._torch.cuda, getattr(self._torch, "npu", None)
+        return any(runtime is not None and runtime.is_initialized() for runtime in runtimes)
+
+    def is_helper(self) -> bool:
+        return self._torch.utils.data.get_worker_info() is not None
 
     def facts(self) -> dict[str, Any]:
         return {"torch_version": str(self._torch.__version__)}

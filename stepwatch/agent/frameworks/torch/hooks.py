@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from stepwatch.agent.accelerators.cuda_graphs import GATE
 from stepwatch.agent.agent import Agent
+from stepwatch.agent.frameworks import Framework
 from stepwatch.agent.frameworks.torch import pickling, private
 from stepwatch.agent.frameworks.torch.private import Name
 from stepwatch.agent.frameworks.torch.step_hooks import around_backward, around_fetch, around_optimizer
@@ -105,10 +106,6 @@ def _collect(original: Any, agent: Agent, _steps: Steps) -> Any:
     return timed(original, agent, lambda began, *_: agent.recorder.blame("gc", began))
 
 
-def _eval(original: Any, agent: Agent, _steps: Steps) -> Any:
-    return timed(original, agent, lambda *_: agent.recorder.evaluating())
-
-
 def _wrap_step(original: Any, agent: Agent, steps: Steps) -> Any:
     """A public step hook would break torch.compile's graph, or count nothing inside it."""
     # `stepwatch.start()` may come after optimisers were made.
@@ -151,7 +148,8 @@ HOOKS = (
     Hook(private.PATCH_STEP, _bracketed(after=_optimizer_created)),
     # The scaler skips the optimiser after an overflow, but the loop has still taken a step.
     Hook(Name("torch.amp", "GradScaler.step"), _timed(Steps.scaled_optimizer, "optimizer")),
-    Hook(Name("torch.nn", "Module.eval"), _eval),
+    Hook(Name("torch.nn", "Module.eval"), _timed(Steps.evaluating)),
+    Hook(Name("torch.nn", "Module.register_parameter"), _timed(Steps.parameter_made)),
     # Registered callbacks would not survive torch.compiler.reset().
     Hook(private.COMPILE_START, _bracketed(Steps.compile_started)),
     Hook(private.COMPILE_END, _bracketed(Steps.compile_ended)),
@@ -163,12 +161,12 @@ HOOKS = (
 )
 
 
-def install(agent: Agent) -> list[Name]:
+def install(agent: Agent, framework: Framework) -> list[Name]:
     """Gives the list of the guarding hooks that could not be installed. A later import may add to it."""
     # Kineto otherwise prints a line at each start and stop.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     wrapping.use_compiler(sys.modules["torch"].compiler.is_dynamo_compiling, private.hide_from_dynamo)
-    steps, missing = Steps(agent), []
+    steps, missing = Steps(agent, framework), []
     agent.before_exit.append(steps.catch_up)
 
     def install_one(hook: Hook) -> None:

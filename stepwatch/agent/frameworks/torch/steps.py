@@ -9,6 +9,7 @@ from typing import Any
 
 from stepwatch.agent.accelerators.cuda_graphs import GATE
 from stepwatch.agent.agent import Agent
+from stepwatch.agent.frameworks import Framework
 from stepwatch.agent.frameworks.torch import private
 from stepwatch.agent.process.errors import ask, from_signal_handler
 from stepwatch.agent.process.weak import WeakMap
@@ -21,11 +22,13 @@ now_ns = time.perf_counter_ns
 class Steps:
     """Most methods are called just after the torch call that they are named for, with when it began."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, framework: Framework) -> None:
         torch = sys.modules["torch"]
         self._agent, self._recorder = agent, agent.recorder
         self._tensor_type, self._grad_enabled = torch.Tensor, torch.is_grad_enabled
         self._backward_task = private.backward_task()
+        self._framework = framework
+        self._gradient: tuple[int, int, Callable[[], Any], int | None, bool] | None = None
         self._loaders: dict[int, Loader] = {}
         self._iterator = weakref.ref(self)  # the latest, and in `_loader` what it reads from
         self._loader = Loader({})
@@ -63,6 +66,15 @@ class Steps:
         if iterator is not FAILED:
             self._switch_to(iterator)
             self._fetched(None, began)
+            self._agent.wake(look=True)
+
+    def evaluating(self, _began: int, args: Any, _result: Any) -> None:
+        module = ask(weakref.ref, args[0]) if args else None
+        self._recorder.evaluating(lambda: not vars((module and module()) or self).get("training", True))
+        self._agent.wake(look=not self._recorder.steps)
+
+    def parameter_made(self, _began: int, _args: Any, _result: Any) -> None:
+        self._agent.job.has_model = True
 
     def _switch_to(self, iterator: Any) -> None:
         # A loader makes a new iterator for each epoch, and keeps its sampler.
@@ -103,14 +115,33 @@ class Steps:
         elif GATE.capturing:
             self._captured.append(weakref.ref(args[0]))
         else:
-            self._compiled_steps.armed, self.needs_every_call = False, bool(self._compile_began)
-            self._recorder.optimizer_ended(args[0], began)
+            self._compiled_steps.armed = False
+            self._recorder.optimizer_ended(args[0], began, self._unseen_passes)
+            self.needs_every_call = bool(self._compile_began) or self._recorder.has_several_threads
+
+    def _unseen_passes(self, optimizer: Any) -> int:
+        """For a call that follows no backward pass. Compiled `torch.func` makes gradients past the hook."""
+        first = ask(lambda: optimizer.param_groups[0]["params"][0])
+        gradient = ask(lambda: first.grad if first is not None and first.is_leaf else None)
+        before, self._gradient = self._gradient, None
+        if gradient is None:
+            return 0
+        place, version = (self._recorder.micro_batches, id(first)), ask(private.version_of, gradient)
+        is_next = before is not None and before[:2] == place
+        is_new = bool(is_next and before and (before[2]() is not gradient or before[3] != version))
+        counted = bool(is_next and before and before[4])
+        self._gradient = *place, weakref.ref(gradient), version, counted or is_new
+        # The first such call could not be told from one for a further group of parameters.
+        return (1 if counted else 2) if is_new else 0
 
     def scaled_optimizer(self, began: int, args: Any, result: Any) -> None:
         self.optimizer(began, args[1:], result)
 
     def optimizer_created(self, args: Any) -> None:
         self._compiled_steps.optimizers.put(args[0], None)
+        job = self._agent.job
+        job.framework, job.trains, job.has_optimizer = self._framework, True, True
+        self._recorder.expect_steps_here()
         self._agent.wake()
 
     def compile_started(self, _args: Any) -> None:

@@ -1,0 +1,1 @@
+"""Stack samples of processes that have no agent, or whose agent has fallen silent."""

@@ -1,0 +1,69 @@
+"""What a stack shows by the files and functions of its frames."""
+
+import re
+from functools import lru_cache
+from weakref import WeakValueDictionary
+
+from stepwatch.analysis.causes import CAUSES
+from stepwatch.analysis.timeline.blame import blamed_site
+from stepwatch.records.job import Frame, Site
+from stepwatch.records.wall import Stack
+
+# Each is searched for in `FILE:FUNCTION`, of frames that are not the user's own.
+_SIGNS = {
+    "in_model": r"torch/nn/modules/module\.py:_call_impl|keras/src/layers/layer\.py:__call__",
+    "trains": r"torch/autograd/__init__\.py:backward|torch/optim/optimizer\.py:wrapper"
+    r"|keras/.*/trainer\.py:fit",
+    "imports": r"importlib\._bootstrap>:_find_and_load",
+    "in_server": r"/(socketserver\.py:serve_forever|uvicorn/|aiohttp/web\.py|grpc/_server\.py"
+    r"|gradio/blocks\.py|ipykernel/kernelapp\.py|prompt_toolkit/|gunicorn/|waitress/|vllm/v1/|sglang/srt/)",
+    "in_wait": r"/(selectors|socket|queue|threading|asyncio/\w+|multiprocessing/(connection|queues))\.py:"
+    r"|/(zmq|uvloop|grpc)/|/vllm/.*shm_broadcast|/sglang/.*:(on_idle|maybe_sleep|recv_requests)",
+}
+_PATTERNS = {
+    name: re.compile(pattern)
+    for name, pattern in (_SIGNS | {name: cause.frames for name, cause in CAUSES.items()}).items()
+    if pattern
+}
+_stacks: WeakValueDictionary[tuple[tuple[Frame, ...], str], Stack] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=16384)
+def _read(frame: Frame) -> tuple[Frame, frozenset[str]]:
+    """With the one copy of the frame that all stacks share."""
+    place = f"{frame.file}:{frame.function.rpartition('.')[2]}"
+    found = (name for name, pattern in _PATTERNS.items() if frame.origin != "user" and pattern.search(place))
+    return frame, frozenset(found)
+
+
+def stack_from(frames: tuple[Frame, ...], section: str = "") -> Stack:
+    """`frames` has the innermost first."""
+    if (known := _stacks.get((frames, section))) is not None:
+        return known
+    read = [_read(frame) for frame in frames]
+    frames, signs = tuple(frame for frame, _ in read), frozenset().union(*(signs for _, signs in read))
+    # The outermost decides: a checkpoint holds collectives, and a loader may import or compile.
+    causes = (name for _, signs in reversed(read) for name in CAUSES if name in signs)
+    stack = _stacks[frames, section] = Stack(
+        frames=frames,
+        section=section,
+        site=blamed_site(frames),
+        cause=next(causes, None),
+        in_model="in_model" in signs,
+        trains="trains" in signs,
+        imports="imports" in signs,
+        in_wait=bool(read) and "in_wait" in read[0][1],
+        in_server="in_server" in signs,
+    )
+    return stack
+
+
+def stack_at(site: Site | None) -> Stack | None:
+    return stack_from((Frame(site.file, site.line, site.function, "user"),)) if site else None
+
+
+def own_sites(stack: Stack) -> tuple[Site, ...]:
+    """Innermost first: in the user's code or, failing that, in libraries."""
+    frames = [frame for frame in stack.frames if frame.origin == "user"]
+    frames = frames or [frame for frame in stack.frames if frame.origin == "library"]
+    return tuple(Site(frame.file, frame.line, frame.function) for frame in frames[:16])

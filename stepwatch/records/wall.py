@@ -1,0 +1,95 @@
+"""The evidence on a process's wall clock, and the ledger that is made of it. Times are monotonic seconds."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from stepwatch.records.analysis import CauseName, Part, Phase, Shares
+from stepwatch.records.job import Frame, Site
+
+# `python` holds the GIL, `native` computes without it, and `gc` is inside a garbage collection.
+Doing = Literal["waiting", "python", "native", "gc"]
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Equal stacks are one object, so that they are cheap keys. `analysis/wall/stacks.py` makes them."""
+
+    frames: tuple[Frame, ...]  # innermost first
+    section: str = ""
+    site: Site | None = None
+    cause: CauseName | None = None  # if its frames alone show one
+    in_model: bool = False
+    trains: bool = False
+    imports: bool = False
+    in_wait: bool = False  # in one of the standard library's ways to wait for an event
+    in_server: bool = False
+
+
+class Sample(NamedTuple):
+    at: float
+    seconds: float  # since the one before
+    stack: Stack
+    doing: Doing
+    evaluating: bool = False
+    near_training: bool = False  # seen from outside, soon before or after a backward pass
+
+
+class Place(NamedTuple):
+    """What some seconds of the wall clock went to."""
+
+    phase: Phase
+    part: Part
+    stack: Stack | None = None
+    waiting: bool = False
+
+
+Spent = dict[Place, float]  # seconds
+
+
+@dataclass
+class Side:
+    """The steady steps of some stretch, or all the rest of it."""
+
+    seconds: float = 0.0
+    measured: float = 0.0  # those of them for which the device gave readings
+    idle: float = 0.0  # of the measured ones
+    estimated: float = 0.0  # those for which only the samples can tell, as on the CPU
+    samples: float = 0.0
+    # What the samples saw, each weighed by its seconds and by how idle or busy the device was just then.
+    idle_at: dict[Place, float] = field(default_factory=dict)
+    busy_at: dict[Place, float] = field(default_factory=dict)
+
+
+@dataclass
+class Book:
+    """The evidence on one stretch. It does not change once it is in a snapshot."""
+
+    start: float
+    end: float
+    steps: float = 0.0
+    steady: Side = field(default_factory=Side)
+    rest: Side = field(default_factory=Side)
+    # The steady seconds as timers and windows explained them at the time. They may leave some open.
+    by_steps: dict[Place, float] = field(default_factory=dict)
+
+
+class Line(Struct, frozen=True):
+    """One line's share of the wall clock, for one cause in one phase."""
+
+    where: str
+    site: Site
+    cause: CauseName
+    phase: Phase
+    lost_ratio: float
+
+
+class WallLedger(Struct, frozen=True):
+    seconds: float = 0.0  # that it covers
+    by_phase: dict[Phase, Shares] = {}  # all of these together sum to 1
+    lines: tuple[Line, ...] = ()  # those that lose most
+
+    @property
+    def phases(self) -> dict[Phase, float]:
+        return {phase: sum(shares.values()) for phase, shares in self.by_phase.items()}
