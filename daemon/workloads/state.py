@@ -41,7 +41,7 @@ class Progress:
         if self._report.facts.trains:  # its first step is due, and a thread spins while it waits for a device
             moves = computes and busy < SPINNING_UTILIZATION
         else:
-            moves = computes or busy > WORKING_UTILIZATION or len({each.stack for each in samples}) != 1
+            moves = computes or busy > WORKING_UTILIZATION or len({each.stack for each in samples}) > 1
         if moves:
             self._moved_at = now
 

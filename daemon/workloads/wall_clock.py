@@ -26,7 +26,7 @@ class WallClock:
         self._seen_since = started_at
         self._knows_startup = False
         self._gaps = Gaps()
-        self._busy_seconds = 0.0
+        self._busy_seconds = self._evaluating_seconds = 0.0
         self._usual = Book(started_at, started_at)
         self._usual_steady: Spent = {}
 
@@ -100,10 +100,13 @@ class WallClock:
         self._enter(book, spent, device_share)
         # With no steps to tell, start-up ends with the first real work.
         self._busy_seconds += sum(seconds for place, seconds in spent.items() if place.part == "useful")
-        works = any(sample.stack.in_model or sample.evaluating for sample in samples)
         if setting.expects_steps:
-            works = self._busy_seconds >= thresholds.WORKING_SECONDS_WITH_OPTIMIZER
+            # A script that only evaluates may still have made an optimiser.
+            self._evaluating_seconds += sum(each.seconds for each in samples if each.evaluating)
+            longest = max(self._busy_seconds, self._evaluating_seconds)
+            works = longest >= thresholds.WORKING_SECONDS_WITH_OPTIMIZER
         else:
+            works = any(sample.stack.in_model or sample.evaluating for sample in samples)
             works |= self._busy_seconds >= thresholds.WORKING_SECONDS
         if works:
             self.running_since = until

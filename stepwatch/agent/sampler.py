@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stepwatch.agent import stacks
 from stepwatch.agent.frameworks.torch import private
 from stepwatch.agent.job import Job
-from stepwatch.agent.process.clocks import TaskFile, cpu_seconds
+from stepwatch.agent.process.clocks import TaskFile, cpu_seconds, main_native_id
 from stepwatch.agent.steps.recorder import Recorder
 from stepwatch.agent.steps.timers import Timers
 from stepwatch.protocol import MAX_DEPTH, MAX_SAMPLES, Message
@@ -44,6 +44,7 @@ class Sampler:
         self._dice = random.Random()  # its own, since the job may have seeded the module's
         self._focus = recorder.thread
         self._focus_has_model = False
+        self._main = {threading.main_thread().ident or 0: main_native_id()}
         self._cpu: dict[int, float] = {}
         self._state, self._delays = TaskFile("stat"), TaskFile("schedstat")
         self._delayed = 0.0
@@ -53,7 +54,7 @@ class Sampler:
         """Call at once after a wait until `due`: how late that ended shows whether the GIL was held."""
         now, threads = time.perf_counter(), threading.enumerate()[:MOST_THREADS]
         late, seconds = now - self.due, now - self._taken_at
-        native = {thread.ident or 0: thread.native_id or 0 for thread in threads}
+        native = {thread.ident or 0: thread.native_id or 0 for thread in threads} | self._main
         before, self._cpu = self._cpu, {ident: cpu_seconds(each) for ident, each in native.items()}
         used = {ident: cpu - before.get(ident, cpu) for ident, cpu in self._cpu.items()}
         focus, stack, other, other_stack = self._walk(used, seconds)

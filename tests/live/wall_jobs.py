@@ -29,9 +29,13 @@ class Rows(Dataset):
         return X[0]
 
 
+def network():
+    return torch.nn.Sequential(torch.nn.Linear(512, 1024), torch.nn.Linear(1024, 512))
+
+
 class Trainer:
     def __init__(self):
-        self.model = torch.nn.Sequential(torch.nn.Linear(512, 1024), torch.nn.Linear(1024, 512))
+        self.model = network()
         self.optimizer = torch.optim.SGD(self.model.parameters(), 1e-9)
 
     def step(self, batch=X):
@@ -74,7 +78,7 @@ def lightning_upload():
     class Module(lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.model = Trainer().model
+            self.model = network()
 
         def training_step(self, batch, _index):
             return self.model(batch).sum()
@@ -90,14 +94,14 @@ def lightning_upload():
 
 
 def inference():
-    model = Trainer().model.eval()
+    model = network().eval()
     with torch.inference_mode():
         for batch in DataLoader(Rows(10**6, 0.01), 8):  # reading the files
             model(batch)
 
 
 def healthy_inference():
-    model, batch = Trainer().model.eval(), torch.ones(2048, 512)
+    model, batch = network().eval(), torch.ones(2048, 512)
     with torch.inference_mode():
         while True:
             model(batch)

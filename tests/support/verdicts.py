@@ -23,5 +23,5 @@ def blamed(daemon, job, cause, where=None, share=None, after=0, name=None):
         return has_verdict(latest, cause, where, share) and latest["since_start"]["seconds"] > after
 
     shown = ("state", "steps", "cause", "ledger", "lines", "notes", "phases")
-    wait_for(reached, lambda: f"{cause} at {where}: { {key: latest.get(key) for key in shown} }", 90)
+    wait_for(reached, lambda: f"{cause} at {where}: { {key: latest.get(key) for key in shown} }", 45)
     return latest

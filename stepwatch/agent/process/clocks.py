@@ -1,6 +1,7 @@
 """What Linux tells of this process and its threads. Elsewhere each gives its harmless default."""
 
 import os
+import threading
 import time
 
 from stepwatch.agent.process.errors import ignoring
@@ -12,6 +13,12 @@ def process_age() -> float:
         ticks = int(read_bytes("/proc/self/stat").rpartition(b")")[2].split()[19])
         return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
     return 0.0
+
+
+def main_native_id() -> int:
+    """After a fork, older Pythons go on giving the id that the thread had in the parent."""
+    given = threading.main_thread().native_id or 0
+    return given if os.path.exists(f"/proc/self/task/{given}") else os.getpid()
 
 
 def cpu_seconds(native_id: int) -> float:
