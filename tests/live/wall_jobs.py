@@ -59,7 +59,8 @@ def rare_stall():
 def rollouts(in_eval_mode):
     trainer = Trainer()
     while True:
-        trainer.model.train(not in_eval_mode)
+        if in_eval_mode:
+            trainer.model.eval()
         time.sleep(2)  # the simulator
         trainer.model.train()
         trainer.steps_for(0.5)
