@@ -67,7 +67,7 @@ class Exporter:
 
 def start_stepwatch(node, env):
     no_schedulers = {"STEPWATCH_KUBELET_SOCKET": "", "STEPWATCH_SLURM_MAPPING_DIR": ""}  # the default
-    daemon = node.serve(env=env | no_schedulers, **dict.fromkeys(QUICK))
+    daemon = node.serve(env=env | no_schedulers, outside_sampling="own", **dict.fromkeys(QUICK))
     assert daemon.samples("stepwatch_device_info", kind="gpu"), f"no GPU was found:\n{daemon.output}"
     return Exporter("stepwatch", daemon, daemon.url)
 

@@ -16,7 +16,7 @@ DEVICE = "cuda" if ON_GPU else "cpu"
 class Loop:
     """A transformer under AdamW, with a loader. It is `launch-bound`, `compiled`, or else GPU-bound."""
 
-    def __init__(self, kind):
+    def __init__(self, kind, trains=True):
         tiny = kind == "launch-bound" or not ON_GPU
         width, shape = (128, (2, 16)) if tiny else (1536, (16, 1024))
         layers = 24 if kind == "launch-bound" and ON_GPU else 8
@@ -26,6 +26,9 @@ class Loop:
         for block in self.model if kind == "compiled" else ():
             block.compile(backend="inductor" if ON_GPU else "eager")
         self.batch = torch.randn(*shape, width, device=DEVICE)
+        if not trains:
+            self.model.eval()
+            return
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5, fused=True)
         rows = torch.zeros(1, 8).expand(10**7, -1)
         self.batches = iter(torch.utils.data.DataLoader(torch.utils.data.TensorDataset(rows, rows), 4))

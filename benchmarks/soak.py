@@ -8,29 +8,13 @@ timers only, read at the same moments.
 import argparse
 import collections
 import statistics
-import textwrap
 
 import psutil
 
 from tests.support.processes import new_node
+from tests.support.tools import ROOT
 
-JOB = """
-    import os, time, torch, torch.distributed as dist
-    gpu = torch.cuda.is_available()
-    device = "cuda" if gpu else "cpu"
-    dist.init_process_group("nccl" if gpu else "gloo", store=dist.HashStore(), rank=0, world_size=1)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64).to(device))
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-    rows = torch.ones(1, 512, 64).expand(10**8, -1, -1)
-    torch.multiprocessing.set_start_method("fork", force=True)
-    for batch in torch.utils.data.DataLoader(rows, None, num_workers=1, pin_memory=gpu):
-        model(batch.to(device, non_blocking=True)).mean().backward()
-        optimizer.step()
-        time.sleep(0.002)  # leaves the device to the other job
-        if os.path.exists("stop"):
-            break
-    dist.destroy_process_group()
-    """
+JOB = ROOT / "benchmarks" / "soak_job.py"
 FILLING = 0.2  # of the windows
 
 
@@ -38,7 +22,7 @@ def main(wanted):
     with new_node() as node, new_node() as other:
         often = {"window_interval": "100ms", "sample_interval": "50ms"}
         daemon, idle = node.serve(**often), other.serve("--timers-only", **often)
-        job, control = (each.train(textwrap.dedent(JOB)) for each in (node, other))
+        job, control = (each.train(JOB) for each in (node, other))
         processes = {"job": job, "daemon": daemon, "control job": control, "control daemon": idle}
         kernels, readings = {}, collections.defaultdict(list)
         counts = []

@@ -13,7 +13,7 @@ import torch
 
 import stepwatch
 from benchmarks.loops import ON_GPU, Loop, finished_at
-from stepwatch.agent import api
+from stepwatch.agent import api, sampler
 
 ALONE_SECONDS, SETTLING_SECONDS, TIMERS_SECONDS = 10, 2, 15
 LONG_STEP_SECONDS = 30
@@ -68,6 +68,7 @@ def mark():
     return {"unit": len(ends), "hooks": hook_ns[0] / 1e9, "reporting": reporting, "own": own}
 
 
+sampler.YOUNG_SECONDS = 0  # a first minute has more samples, which a long job does not notice
 kind = sys.argv[1]
 loop = Loop(kind)
 for _ in range(10):

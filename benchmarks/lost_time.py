@@ -1,0 +1,98 @@
+"""How often the wall clock's ledger is right, at the defaults: `python -m benchmarks.lost_time [JOB ...]`.
+
+Each job runs once, alone on the GPU. Its agent reports to one daemon. A second daemon, which the agent does not
+know, finds it on the card and samples it from outside. A line's true share is that of the stalls which the job
+timed itself, over whole cycles. The card's idle share is nvidia-smi's, over the same time.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.support.processes import QUICK, STEPWATCH, new_node
+from tests.support.tools import ROOT
+
+SOURCE = ROOT / "benchmarks" / "wasteful_jobs.py"
+WASTEFUL = (
+    *("rare_stall", "slow_validation", "rollouts", "generation", "batch_inference"),
+    *("slow_loader", "checkpoints", "jax_metrics", "slow_start"),
+)
+HEALTHY = "healthy_transformer", "healthy_with_hidden_host_work", "healthy_inference", "healthy_jax"
+WASTEFUL_SECONDS, HEALTHY_SECONDS, SETTLING_SECONDS = 40, 24, 9
+
+
+def guilty_lines(job):
+    lines = enumerate(SOURCE.read_text().splitlines(), 1)
+    return {f"{SOURCE.name}:{number}" for number, text in lines if text.endswith(f"# guilty in {job}")}
+
+
+def utilization():
+    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--id=0"]
+    return time.monotonic(), float(subprocess.run(query, capture_output=True, check=True).stdout) / 100
+
+
+def truth(output, readings):
+    """The stalls' share, their usual length, and the card's idle share."""
+    start, end = readings[0][0], readings[-1][0]
+    stalls = [(float(a), float(b)) for a, b in re.findall(r"^stall (\S+) (\S+)\n", output, re.MULTILINE)]
+    stalls, share, length = [each for each in stalls if each[0] > start], None, None
+    if len(stalls) > 1:
+        start, end = stalls[0][0], stalls[-1][0]
+        share = sum(b - a for a, b in stalls[:-1]) / (end - start)
+        length = statistics.median(b - a for a, b in stalls)
+    return share, length, 1 - statistics.mean(busy for at, busy in readings if start <= at <= end)
+
+
+def show(job, way, workload, share, length, idle):
+    ledger, first = workload.get("ledger", {}), (workload.get("lines") or [{}])[0]
+    lost = sum(each for part, each in ledger.items() if part not in ("useful", "unknown"))
+    text = f"{job:30}{way:8}{workload.get('cause', 'unlisted'):11}lost {lost:4.0%}, card {idle:4.0%}"
+    if job in WASTEFUL:
+        text += f"; line {'right' if first.get('where') in guilty_lines(job) else 'WRONG'}"
+        text += f", {first.get('lost_ratio', 0):4.0%}"
+        text += f", truth {share:4.0%} in stalls of {length:.2f} s" if share else ", truth: all of it"
+    print(text, flush=True)
+
+
+def main(jobs, out):
+    defaults = dict.fromkeys(QUICK)
+    with new_node() as node, new_node() as other:
+        daemons = {"agent": node.serve(**defaults), "outside": other.serve(outside_sampling="own", **defaults)}
+
+        def start(job):
+            command = [*STEPWATCH, "run", "--", sys.executable, "-m", "benchmarks.wasteful_jobs", job]
+            return node.start(command, {"PYTHONPATH": ROOT, "STEPWATCH_NAME": job})
+
+        # The next job imports its framework meanwhile.
+        waiting = start(jobs[0])
+        for number, job in enumerate(jobs):
+            process, waiting = waiting, start(jobs[number + 1]) if jobs[number + 1 :] else None
+            (node.folder / f"{job}.go").touch()
+            process.wait_for(lambda job=job: daemons["agent"].workload(job), "its agent")
+            began, readings = time.monotonic(), []
+            while time.monotonic() - began < (WASTEFUL_SECONDS if job in WASTEFUL else HEALTHY_SECONDS):
+                readings.append(utilization())
+                time.sleep(0.05)
+            found = {way: daemon.workload(job) for way, daemon in daemons.items()}
+            assert process.popen.poll() is None, process.output
+            process.kill()
+            facts = truth(process.output, [each for each in readings if each[0] > began + SETTLING_SECONDS])
+            for way, workload in found.items():
+                show(job, way, workload, *facts)
+            if out:
+                with out.open("a") as file:
+                    print(json.dumps({"job": job, "truth": facts, **found}), file=file)
+        print(daemons["outside"].output)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(WASTEFUL + HEALTHY))
+    parser.add_argument("--out", type=Path, help="a file to which each job's whole status is added")
+    options = parser.parse_args()
+    main(options.jobs or WASTEFUL + HEALTHY, options.out)

@@ -1,0 +1,99 @@
+"""What sampling from outside costs a job and the node: `python -m benchmarks.outside_cost`.
+
+- The job: a launch-bound loop is sampled in some one-second turns and left alone in others, in shuffled order.
+  The control is a second set of turns in which it is left alone.
+- The node: eight such jobs run beside two daemons, of which one samples them. The figure is the difference in
+  CPU time, children included. Jobs that share one card keep it busy, so that daemon takes any card as underused.
+"""
+
+import argparse
+import random
+import re
+import statistics
+import sys
+import threading
+import time
+
+import psutil
+
+from stepwatch.daemon.outside import watch
+from stepwatch.daemon.outside.target import Target
+from tests.support.processes import QUICK, calling, new_node
+from tests.support.tools import ROOT
+
+ROUNDS, T_95, JOBS = 20, 2.09, 8
+
+
+def train():
+    from benchmarks.loops import Loop
+
+    loop = Loop("launch-bound")
+    while True:
+        loop.step()
+        print("step", time.monotonic(), flush=True)
+
+
+def take_any_card_as_underused():
+    watch.UNDERUSED = -1
+
+
+def start(node):
+    command = [sys.executable, "-m", "benchmarks.outside_cost", "--train"]
+    return node.start(command, {"PYTHONPATH": ROOT})
+
+
+def slowdown(job):
+    target, rounds = Target(psutil.Process(job.pid)), []
+    for _ in range(ROUNDS):
+        rounds.append({})
+        for kind in random.sample(("sampled", "alone", "control"), 3):
+            began = time.monotonic()
+            if kind == "sampled":
+                assert target.burst(1, watch.RATE, threading.Event())
+            else:
+                time.sleep(0.7)
+            rounds[-1][kind] = began, time.monotonic()
+    ends = [float(end) for end in re.findall(r"step (\S+)\n", job.output)]
+
+    def step_seconds(turn):
+        inside = [end for end in ends if turn[0] <= end <= turn[1]]
+        return (inside[-1] - inside[0]) / (len(inside) - 1)
+
+    for kind in ("sampled", "control"):
+        changes = [step_seconds(each[kind]) / step_seconds(each["alone"]) - 1 for each in rounds]
+        margin = T_95 * statistics.stdev(changes) / ROUNDS**0.5
+        print(f"a step, {kind}: {statistics.mean(changes):+.2%} ± {margin:.2%}", flush=True)
+
+
+def cpu_seconds(daemon):
+    root = psutil.Process(daemon.pid)
+    return sum(sum(each.cpu_times()[:4]) for each in (root, *root.children(recursive=True)))
+
+
+def core_share(node, other, seconds):
+    defaults, wrapper = dict.fromkeys(QUICK), calling(take_any_card_as_underused)
+    wrapper[2] = "benchmarks.outside_cost"  # here it is called __main__
+    daemons = node.serve(outside_sampling="own", wrapper=wrapper, **defaults), other.serve(**defaults)
+    before, began = [cpu_seconds(each) for each in daemons], time.monotonic()
+    time.sleep(seconds)
+    sampling, control = (
+        (cpu_seconds(each) - then) / (time.monotonic() - began)
+        for each, then in zip(daemons, before, strict=True)
+    )
+    listed = len(daemons[0].status()["workloads"])
+    print(f"{sampling - control:.2%} of a core: {sampling:.2%} against {control:.2%}; {listed} jobs listed so far")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=300, help="for which the eight jobs run")
+    parser.add_argument("--train", action="store_true", help="be one of the jobs")
+    options = parser.parse_args()
+    if options.train:
+        train()
+    with new_node() as node, new_node() as other:
+        (first := start(node)).wait_for_output(r"(step \S+\n){10}")
+        slowdown(first)
+        for job in [start(node) for _ in range(JOBS - 1)]:
+            job.wait_for_output("step")
+        core_share(node, other, options.seconds)
