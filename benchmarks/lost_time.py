@@ -1,8 +1,8 @@
 """How often the wall clock's ledger is right, at the defaults: `python -m benchmarks.lost_time [JOB ...]`.
 
-Each job runs once, alone on the GPU. Its agent reports to one daemon. A second daemon, which the agent does not
-know, finds it on the card and samples it from outside. A line's true share is that of the stalls which the job
-timed itself, over whole cycles. The card's idle share is nvidia-smi's, over the same time.
+Each job runs once, alone on the GPU. Its agent reports to one daemon. A second daemon, which the agent does
+not know, finds it on the card and samples it from outside. A line's true share is that of the stalls which
+the job timed itself, over whole cycles. The card's idle share is nvidia-smi's, over the same time.
 """
 
 import argparse
@@ -62,7 +62,10 @@ def show(job, way, workload, share, length, idle):
 def main(jobs, out):
     defaults = dict.fromkeys(QUICK)
     with new_node() as node, new_node() as other:
-        daemons = {"agent": node.serve(**defaults), "outside": other.serve(outside_sampling="own", **defaults)}
+        daemons = {
+            "agent": node.serve(**defaults),
+            "outside": other.serve(outside_sampling="own", **defaults),
+        }
 
         def start(job):
             command = [*STEPWATCH, "run", "--", sys.executable, "-m", "benchmarks.wasteful_jobs", job]

@@ -1,9 +1,10 @@
 """What sampling from outside costs a job and the node: `python -m benchmarks.outside_cost`.
 
-- The job: a launch-bound loop is sampled in some one-second turns and left alone in others, in shuffled order.
-  The control is a second set of turns in which it is left alone.
+- The job: a launch-bound loop is sampled in some one-second turns and left alone in others, in shuffled
+  order. The control is a second set of turns in which it is left alone.
 - The node: eight such jobs run beside two daemons, of which one samples them. The figure is the difference in
-  CPU time, children included. Jobs that share one card keep it busy, so that daemon takes any card as underused.
+  CPU time, children included. Jobs that share one card keep it busy, so that daemon takes any card as
+  underused.
 """
 
 import argparse
@@ -81,7 +82,7 @@ def core_share(node, other, seconds):
         for each, then in zip(daemons, before, strict=True)
     )
     listed = len(daemons[0].status()["workloads"])
-    print(f"{sampling - control:.2%} of a core: {sampling:.2%} against {control:.2%}; {listed} jobs listed so far")
+    print(f"{sampling - control:.2%} of a core: {sampling:.2%} against {control:.2%}; {listed} are listed")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The jobs of `lost_time.py`: `python -m benchmarks.wasteful_jobs JOB`. Each runs until it is ended.
 
-A job touches no device until the file `JOB.go` appears. It prints when each of its own stalls began and ended.
+A job touches no device until the file `JOB.go` appears. It prints the start and the end of each stall.
 """
 
 import contextlib
@@ -81,7 +81,8 @@ def slow_validation():
         for _ in range(20):
             loop.step()
         loop.model.eval()
-        scores = [forward(loop)[0, :, 0].tolist() for _ in range(8)][0]
+        for _ in range(8):
+            scores = forward(loop)[0, :, 0].tolist()
         with stall():
             for _ in for_seconds(1.3):
                 sum(a > b for a in scores for b in scores[:64])  # guilty in slow_validation

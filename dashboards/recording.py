@@ -127,10 +127,13 @@ _GAUGES = " or ".join(
     )
 )
 _WALL = (
+    # An interval may hold only one scrape, which gives no rate.
     Record(
         "rank_phase_cause:stepwatch_wall_seconds:rate",
         """
-        sum by ($RANK, phase, cause) (rate(stepwatch_wall_seconds_total[$interval])) > 0
+        sum by ($RANK, phase, cause) (
+          rate(stepwatch_wall_seconds_total[$interval]) or irate(stepwatch_wall_seconds_total[5m])
+        ) > 0
         and on ($RANK) rank:stepwatch_live:info{state=~"training|working"}
         """,
     ),

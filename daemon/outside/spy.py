@@ -88,7 +88,7 @@ def recording(pid: int, seconds: int, rate: int, *options: str) -> Iterator[Reco
 
 
 def refusal(pid: int) -> Unreadable:
-    remedy = "run Stepwatch with CAP_SYS_PTRACE, as sudo or the chart's outsideSampling=all does"
+    remedy = "use sudo, or give the daemon CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
     with contextlib.suppress(OSError):
         if _YAMA.read_text().strip() == "1":
             remedy += ", or set kernel.yama.ptrace_scope=0 for your own processes"

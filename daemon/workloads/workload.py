@@ -224,7 +224,8 @@ class Workload:
     def advance(self, now: float, settings: Settings, device_share: float) -> None:
         is_unheard = self.is_silent(now) or (self.report.steady is None and self.state != "training")
         is_due = now - self.books.until >= self._report_seconds and self.ended_at is None
-        if is_unheard and is_due and not self.is_being_sampled:
+        # An agent's first report opens the books anew, and a counter must never fall.
+        if is_unheard and is_due and not self.is_being_sampled and (self._heard or not self.has_agent):
             self.books.add(Entry(now))
         if self._needs_verdict and not self.diagnosis.shares:
             self._judge_steps(settings)

@@ -52,7 +52,9 @@ groups:
       unless on (owner, workload) stepwatch_workload_alerts_off == 1
   - record: rank_phase_cause:stepwatch_wall_seconds:rate
     expr: |-
-      sum by (instance, owner, workload, rank, phase, cause) (rate(stepwatch_wall_seconds_total[1m])) > 0
+      sum by (instance, owner, workload, rank, phase, cause) (
+        rate(stepwatch_wall_seconds_total[1m]) or irate(stepwatch_wall_seconds_total[5m])
+      ) > 0
       and on (instance, owner, workload, rank) rank:stepwatch_live:info{state=~"training|working"}
   - record: rank_phase_cause:stepwatch_wall:ratio
     expr: |-

@@ -10,6 +10,9 @@ imagePullSecrets: []
 settings:
   # Keep resources.limits.memory about 1 GiB above this.
   analysis_memory: 4GiB
+  # "all" gives lines to jobs with no agent. It adds SYS_PTRACE and DAC_READ_SEARCH, which with hostPID amount to
+  # root on the node.
+  outside_sampling: own
 port: 10147
 
 resources:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stepwatch.daemon.messages import Report
 from stepwatch.daemon.owners.attribution import in_host_pid_namespace
+from stepwatch.daemon.owners.holding import devices_listing
 from stepwatch.daemon.workloads.device_match import ProfiledDevices, device_of
 from stepwatch.dashboards.generate import generate
 from stepwatch.dashboards.settings import Settings
@@ -162,7 +163,7 @@ def test_only_sweeps_that_a_window_may_have_touched_are_hidden(pids_match, hidde
 
 def test_a_job_is_on_the_chip_where_it_holds_most_memory():
     devices, report = [npu(0, p7=1, p8=9), npu(1, p7=9)], Process(7).report
-    assert [device_of(report, pid, devices) for pid in (7, 8, 9, None)] == [
+    assert [device_of(report, devices_listing(pid, devices), devices) for pid in (7, 8, 9, None)] == [
         devices[1],
         devices[0],
         None,

@@ -18,7 +18,7 @@ def test_the_parts_sum_to_the_allocated_devices():
     with_agent = job(
         rank(0, verdict=Verdict("input", (), {"useful": 0.5, "input": 0.3, "gc": 0.1, "unknown": 0.1})),
         rank(1, verdict=Verdict()),
-        *(rank(number, state=state) for number, state in enumerate(states, 2)),
+        *(rank(number, state=state, verdict=Verdict()) for number, state in enumerate(states, 2)),
     )
     without = snapshot(
         *(gpu("free", **IDLE), gpu("empty", **IDLE, processes=()), holder("empty", processes=0)),
@@ -39,6 +39,21 @@ def test_the_parts_sum_to_the_allocated_devices():
         seconds: {"{}": 12 * 600},
     }
     check((13, with_agent, without), values={12: expected})
+
+
+def test_the_counters_give_the_ledger_by_phase_also_with_one_scrape_in_an_interval():
+    def after(minutes):
+        seconds = {("training", "useful"): 30, ("evaluation", "useful"): 6, ("evaluation", "host_code"): 24}
+        return job(rank(wall_seconds={key: minutes * each for key, each in seconds.items()}))
+
+    by_phase = "sum by (phase) (workload_phase_cause:stepwatch_devices:sum)"
+    expected = {
+        BY_CAUSE: rows("cause", useful=0.6, host_code=0.4),
+        by_phase: rows("phase", training=0.5, evaluation=0.5),
+    }
+    for interval in (60, 120):
+        phases = [(1, after(minutes)) for minutes in range(1, 8)]
+        check(*phases, settings=Settings(interval=interval), values={6: expected})
 
 
 def test_a_shared_device_is_counted_once():

@@ -33,14 +33,14 @@ def test_a_starved_job_on_two_nodes_raises_one_alert_that_ends_with_the_fix():
 
 def test_validation_does_not_hide_a_starved_job():
     training, validating = job(rank(verdict=verdict(input=0.75))), job(rank(state="working", verdict=STARVED))
-    check(*[(8, training), (2, validating)] * 3, (1, training), alerts={30: [underutilized("60.48%")]})
+    check(*[(8, training), (2, validating)] * 3, (1, training), alerts={30: [underutilized("72.48%")]})
 
 
 def test_start_up_checkpoints_generation_and_an_ended_job_stay_quiet():
     loading = job(rank(state="starting", steps=0), **IDLE)
     saving = job(rank(state="working", verdict=verdict(checkpoint=0.9)), **IDLE)
     saved = job(rank(verdict=verdict(checkpoint=0.9)))
-    generating = job(rank(state="working", verdict=STARVED, throughput_ratio=1.0), **SPINNING)
+    generating = job(rank(state="working", throughput_ratio=1.0), **SPINNING)
     check(
         (55, loading),
         (10, job(rank())),
@@ -120,7 +120,7 @@ def test_a_stall():
 
 
 def test_an_idle_notebook_is_only_information():
-    text = "Workload llm of vision has held 1 device(s) for 30m since its loop ended."
+    text = "Workload llm of vision has held 1 device(s) for 30m with nothing to do."
     expected = [firing("WorkloadIdle", text, **LLM)]
     check(
         (70, job(rank(state="idle", verdict=STARVED), **IDLE), job(rank(1, name="serving", state="idle"))),

@@ -28,7 +28,12 @@ KINDS = "daemonsets,services,secrets,configmaps,networkpolicies"
 FULL = {
     "image": {"repository": "registry.example/stepwatch", "tag": "1", "pullPolicy": "Always"},
     "imagePullSecrets": [{"name": "pull"}],
-    "settings": {"dcgm_metrics": True, "trace_quota": 5_000_000_000, "overhead_budget": 0.00001},
+    "settings": {
+        "dcgm_metrics": True,
+        "trace_quota": 5_000_000_000,
+        "overhead_budget": 0.00001,
+        "outside_sampling": "all",
+    },
     "port": 9400,
     "runtimeClassName": "nvidia",
     "mig": True,
@@ -107,7 +112,10 @@ def test_full_values_reach_the_daemon_and_the_operator(cluster):
     loaded = settings.load({}, variables(daemon))
     assert (loaded.dcgm_metrics, loaded.trace_quota, loaded.overhead_budget) == (True, 5 * 10**9, 0.00001)
     assert (loaded.listen[1], loaded.container_log_dir) == (9400, None)
-    assert daemon["securityContext"]["capabilities"] == {"add": ["SYS_ADMIN"], "drop": ["ALL"]}
+    assert daemon["securityContext"]["capabilities"] == {
+        "add": ["SYS_PTRACE", "DAC_READ_SEARCH", "SYS_ADMIN"],
+        "drop": ["ALL"],
+    }
     assert (
         base64.b64decode(cluster.full["Secret", "gpu-stepwatch"]["data"]["token"])
         == b"chosen-by-the-operator"

@@ -167,3 +167,26 @@ def test_under_a_real_systemd(node, cgroups):
     systemd.control("daemon-reload")
     job.wait_for(lambda: owners("root") == ["first"], "the agent to come back to the restarted daemon")
     assert int(systemd.show("NRestarts")) >= 1
+
+
+def test_the_drop_in_gives_the_line_of_another_users_frozen_job(node, cgroups):
+    NvmlDouble(node.folder, [h100()])
+    systemd = Systemd(node, cgroups)
+    shutil.copy(Path(sysconfig.get_path("scripts"), "py-spy"), node.folder / "bin")
+    systemd.drop_in("outside-sampling", UNIT.with_name("outside-sampling.conf").read_text())
+    systemd.drop_in(
+        "quick", "[Service]\nEnvironment=STEPWATCH_SAMPLE_INTERVAL=100ms STEPWATCH_STALL_AFTER=1s\n"
+    )
+    systemd.control("daemon-reload")
+    systemd.control("start", "stepwatch")
+    environment = "PYTHONPATH=/var/lib/stepwatch-agent", "LD_LIBRARY_PATH=/run/python/lib"
+    job = systemd.start(*environment, PYTHON, *JOB, user="first")
+
+    def workload():
+        return next(iter(systemd.status("root")["workloads"]), {})
+
+    job.wait_for(lambda: workload().get("steps"), "the agent")
+    (frozen,) = psutil.Process(job.pid).children()
+    frozen.suspend()
+    wait_for = systemd.process.wait_for
+    wait_for(lambda: (found := workload())["stack"] and not found["answering"], "the line", 30)

@@ -129,6 +129,10 @@ def test_steps_are_counted(node, function, steps):
     assert ended(node.serve("--timers-only"), node.run(function))["steps"] == steps
 
 
+def test_counting_goes_on_after_any_interrupt(node):
+    assert ended(node.serve("--timers-only"), node.run(jobs.interrupted_again_and_again))["steps"] > 3300
+
+
 def test_a_section_times_the_body_of_a_coroutine_or_a_generator(node):
     sections = ended(node.serve(), node.run(jobs.suspended_sections))["sections"]
     assert {name: (each["calls"], each["seconds"] >= 0.2) for name, each in sections.items()} == {

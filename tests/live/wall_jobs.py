@@ -1,10 +1,13 @@
 """Jobs whose time goes elsewhere than into steady steps. Most run until they are ended."""
 
 import asyncio
+import contextlib
 import ctypes
 import http.server
 import itertools
 import os
+import random
+import signal
 import threading
 import time
 
@@ -12,6 +15,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import stepwatch
+from stepwatch.agent.api import current_agent
 
 X = torch.ones(64, 512)
 
@@ -223,6 +227,32 @@ def suspended_sections():
             stepwatch.step()
 
     asyncio.run(main())
+
+
+def interrupted_again_and_again():
+    """As in a notebook. After each interrupt, ten steps must count as ten."""
+    model, loader, dice = torch.nn.Linear(512, 8), DataLoader(Rows(10**6), 4), random.Random(0)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-9)
+
+    def train(steps):
+        for batch in itertools.islice(loader, steps):
+            model(batch).sum().backward()
+            optimizer.step()
+        totals = current_agent().timers.report()
+        return totals["steps"], totals["samples"]
+
+    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    train(10)
+    for _ in range(300):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, dice.uniform(0.001, 0.004))
+            for batch in itertools.islice(loader, 2000):
+                model(batch).sum().backward()
+                optimizer.step()
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        torch.set_grad_enabled(True)
+        before, after = train(1), train(10)
+        assert (after[0] - before[0], after[1] - before[1]) == (10, 40), (before, after)
 
 
 def cycled_loader():

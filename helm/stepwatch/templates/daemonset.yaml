@@ -92,6 +92,10 @@ spec:
           {{- $added := dig "capabilities" "add" list $context | concat (list "SYS_ADMIN") | uniq }}
           {{- $context = mergeOverwrite $context (dict "allowPrivilegeEscalation" true "capabilities" (dict "add" $added)) }}
           {{- end }}
+          {{- if eq (toString .Values.settings.outside_sampling) "all" }}
+          {{- $added := dig "capabilities" "add" list $context | concat (list "SYS_PTRACE" "DAC_READ_SEARCH") | uniq }}
+          {{- $context = mergeOverwrite $context (dict "capabilities" (dict "add" $added)) }}
+          {{- end }}
           {{- if .Values.ascend.enabled }}
           {{- $context = mergeOverwrite (omit $context "capabilities") (dict "privileged" true "allowPrivilegeEscalation" true) }}
           {{- end }}

@@ -1,4 +1,4 @@
-"""Jobs on the NVML double's scripted card, with the agent and from outside. Only our own jobs are listed on it."""
+"""Jobs on the NVML double's scripted card, with the agent and from outside. It lists only our jobs."""
 
 import os
 import re
@@ -113,7 +113,8 @@ def test_another_users_job_needs_the_setting_and_the_capability(node, card):
         r"stepwatch: the kernel .*CAP_SYS_PTRACE.*\n", refused.stderr
     )
 
-    daemon = serve(node, card, outside_sampling="all")
+    as_in_the_chart = ["setpriv", "--bounding-set=-all,+sys_ptrace,+dac_read_search", "--inh-caps=-all"]
+    daemon = serve(node, card, outside_sampling="all", wrapper=as_in_the_chart)
     assert daemon.wait_for(daemon.workload)["owner"] == str(NOBODY)
 
 

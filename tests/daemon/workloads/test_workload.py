@@ -69,7 +69,7 @@ class Job:
 
 def test_states():
     job = Job()
-    assert job.run(3600, steps=0, moving=True).state == "starting"
+    assert job.run(3600, steps=0, moving=True, utilization=0).state == "starting"
     assert job.run(310, steps=0, moving=False, utilization=0).state == "stalled"
     assert job.run(60).state == "training"
     assert job.run(3600, steps=0, moving=True).state == "working"

@@ -1,0 +1,57 @@
+"""Every second enters the ledger once, whatever happens to reports, daemons and clocks."""
+
+import random
+
+import pytest
+
+from stepwatch.analysis.wall import books
+from tests.daemon.workloads.simulated_process import SimulatedProcess
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_ledger_sums_to_the_wall_clock(seed):
+    dice = random.Random(seed)
+    process, before = SimulatedProcess(dice, dice.randint(1, 40), dice.randint(0, 40), range(5, 9)), {}
+    for _ in range(200):
+        luck = dice.random()
+        if luck < 0.01:
+            process.restart_daemon()
+            before = {}
+        elif luck < 0.03:
+            process.skew = max(0, process.skew + dice.uniform(-5000, 5000))
+        frozen = dice.randint(2, 200) if luck > 0.98 else 1
+        status = process.tick(frozen, reports=dice.random() < 0.3, is_lost=dice.random() < 0.2)
+
+        if status.books:
+            covered = status.books[-1].end - status.books[0].start
+            assert sum(status.wall_seconds.values()) == pytest.approx(covered, abs=0.01)
+        assert all(status.wall_seconds.get(key, 0) >= seconds for key, seconds in before.items())
+        assert not status.verdict.ledger or sum(status.verdict.ledger.values()) == pytest.approx(1)
+        before = status.wall_seconds
+
+    process.tick(reports=True)
+    process.workload.end(process.now + 1)
+    assert sum(process.tick().wall_seconds.values()) == pytest.approx(process.now, abs=0.01)
+
+
+@pytest.mark.parametrize(("training", "stalling"), [(3, 2), (50, 20), (600, 200)])
+def test_the_verdict_holds_through_a_cycle_and_agrees_with_the_counters(training, stalling):
+    process, cycle = SimulatedProcess(random.Random(0), training, stalling), training + stalling
+    seconds = range(1, max(300, 4 * cycle) + 1)
+    statuses = [process.tick(reports=second % 5 == 0) for second in seconds]
+
+    share = pytest.approx(stalling / cycle, abs=0.03)
+    for status in statuses[-cycle:]:
+        assert (status.verdict.where, status.verdict.ledger["host_code"]) == ("train.py:7", share)
+    lost = sum(each for (_, cause), each in statuses[-1].wall_seconds.items() if cause == "host_code")
+    assert lost / process.now == share
+
+
+def test_a_long_run_with_ever_new_stacks_keeps_a_bounded_account():
+    process = SimulatedProcess(random.Random(0), 30, 30, range(2, 10**6))
+    for _ in range(3 * books.MOST_BOOKS):
+        status = process.tick(60, reports=True)
+
+    assert len(status.books) == books.MOST_BOOKS
+    assert max(len(book.rest.idle_at) for book in status.books) <= books.MOST_STACKS + books.MOST_LINES + 4
+    assert sum(status.wall_seconds.values()) == pytest.approx(process.now)
