@@ -45,12 +45,14 @@ def main():
         daemon = node.serve(env=double.env, sample_interval=None, verdict_span=None)
         measure(daemon, "no ranks")
         ranks = [connect(daemon, hello("train", rank=rank, world_size=RANKS)) for rank in range(RANKS)]
-        for rank in ranks:
+        for number, rank in enumerate(ranks):
+            protocol.send(rank, report(0, double.uuid(number % DEVICES)))
             protocol.send(rank, window | {"record_bytes": len(record), "trace_bytes": len(trace)})
             rank.sendall(record + trace)
         steps = 0
         while len(daemon.samples("stepwatch_window_kernels")) < RANKS or steps < 100:
             steps += 20
+            assert steps < 2000, f"not every window was analysed:\n{daemon.output}"
             for number, rank in enumerate(ranks):
                 protocol.send(rank, report(steps, double.uuid(number % DEVICES)))
             time.sleep(2)

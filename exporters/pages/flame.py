@@ -15,6 +15,7 @@ from stepwatch.text import printable
 
 NARROWEST_BOX = 0.003  # of the graph's width
 COLUMNS = 48
+NARROWEST_COLUMN_SECONDS = 2.0  # a shorter one may hold no stack sample
 
 Folded = dict[tuple[str, ...], float]  # seconds, by the names from the outermost on
 
@@ -58,7 +59,8 @@ class Span:
         return sum(seconds for place, seconds in self._spent.items() if place.part in LOST_CAUSES)
 
     def columns(self) -> list[Column]:
-        edges = [self.start + (self.end - self.start) * number / COLUMNS for number in range(COLUMNS + 1)]
+        count = min(COLUMNS, max(1, int((self.end - self.start) / NARROWEST_COLUMN_SECONDS)))
+        edges = [self.start + (self.end - self.start) * number / count for number in range(count + 1)]
         return [Column(start, end, shares_of(self._between(start, end))) for start, end in pairwise(edges)]
 
     def _folded(self, *, in_full: bool) -> Folded:
