@@ -19,8 +19,8 @@ from tests.support.tools import ROOT
 
 SOURCE = ROOT / "benchmarks" / "wasteful_jobs.py"
 WASTEFUL = (
-    *("rare_stall", "slow_validation", "rollouts", "generation", "batch_inference"),
-    *("slow_loader", "checkpoints", "jax_metrics", "slow_start"),
+    *("slow_start", "rare_stall", "slow_validation", "rollouts", "generation", "batch_inference"),
+    *("slow_loader", "checkpoints", "jax_metrics"),
 )
 HEALTHY = "healthy_transformer", "healthy_with_hidden_host_work", "healthy_inference", "healthy_jax"
 WASTEFUL_SECONDS, HEALTHY_SECONDS, SETTLING_SECONDS = 40, 24, 9
@@ -55,7 +55,7 @@ def show(job, way, workload, share, length, idle):
     if job in WASTEFUL:
         text += f"; line {'right' if first.get('where') in guilty_lines(job) else 'WRONG'}"
         text += f", {first.get('lost_ratio', 0):4.0%}"
-        text += f", truth {share:4.0%} in stalls of {length:.2f} s" if share else ", truth: all of it"
+        text += f", truth {share:4.0%} in stalls of {length:.2f} s" if share else ""
     print(text, flush=True)
 
 
@@ -86,6 +86,9 @@ def main(jobs, out):
             process.kill()
             facts = truth(process.output, [each for each in readings if each[0] > began + SETTLING_SECONDS])
             for way, workload in found.items():
+                if since := re.search(r"standing since (\S+)", process.output):
+                    length = time.monotonic() - float(since[1])
+                    facts = min(1, length / (workload.get("seconds") or 1)), length, facts[2]
                 show(job, way, workload, *facts)
             if out:
                 with out.open("a") as file:

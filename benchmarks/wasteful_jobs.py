@@ -91,8 +91,8 @@ def slow_validation():
 
 def slow_start():
     loop = transformer()
-    with stall():
-        time.sleep(600)  # guilty in slow_start
+    print("standing since", now(), flush=True)
+    time.sleep(600)  # guilty in slow_start
     loop.step()
 
 

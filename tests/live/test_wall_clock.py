@@ -42,6 +42,10 @@ def test_rollouts(node, in_eval_mode, phase):
     assert daemon.value("stepwatch_phase_ratio", phase=phase) > 0.5
 
 
+def test_native_code_of_another_library_is_no_useful_work(node):
+    blamed(node.serve(), node.run(jobs.numpy_simulator), "host_code", line_of(JOBS, "# NumPy is no operator"))
+
+
 def test_a_long_start_up_has_its_line_and_does_not_mask_what_follows(node):
     daemon, job = node.serve(), node.run(jobs.slow_start)
     workload = blamed(daemon, job, "host_code", line_of(JOBS, "# fetching the data"))

@@ -11,6 +11,7 @@ import signal
 import threading
 import time
 
+import numpy
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -70,6 +71,14 @@ def rollouts(in_eval_mode):
         trainer.steps_for(0.5)
 
 
+def numpy_simulator():
+    trainer, state = Trainer(), numpy.ones((300, 300))
+    while True:
+        for _ in range(100):
+            numpy.linalg.inv(state + numpy.eye(300))  # NumPy is no operator
+        trainer.steps_for(0.2)
+
+
 def slow_start():
     trainer = Trainer()
     while not os.path.exists("go"):
@@ -115,7 +124,6 @@ def healthy_inference():
 def keras_callback(backend):
     os.environ["KERAS_BACKEND"] = backend
     import keras
-    import numpy
 
     class Upload(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):

@@ -65,7 +65,7 @@ def _count(book: Book, sample: Sample, seconds: float, setting: Setting, *, is_s
     stack, waiting = sample.stack, sample.doing == "waiting"
     if setting.on_cpu:
         # Operators that load, save or compile are no useful work.
-        works = sample.doing == "native" and stack.cause is None and not stack.imports
+        works = sample.doing == "native" and not (stack.cause or stack.imports or stack.in_host_library)
         idle: float | None = float(not works or (setting.awaits_device and not stack.in_model))
         around: float | None = 0.0
     else:

@@ -15,6 +15,7 @@ _SIGNS = {
     "trains": r"torch/autograd/__init__\.py:backward|torch/optim/optimizer\.py:wrapper"
     r"|keras/.*/trainer\.py:fit",
     "imports": r"importlib\._bootstrap>:_find_and_load",
+    "in_host_library": r"/(numpy|scipy|pandas|sklearn|PIL|cv2|gym\w*|tokenizers)/",
     "in_server": r"/(socketserver\.py:serve_forever|uvicorn/|aiohttp/web\.py|grpc/_server\.py"
     r"|gradio/blocks\.py|ipykernel/kernelapp\.py|prompt_toolkit/|gunicorn/|waitress/|vllm/v1/|sglang/srt/)",
     "in_wait": r"/(selectors|socket|queue|threading|asyncio/\w+|multiprocessing/(connection|queues))\.py:"
@@ -53,6 +54,7 @@ def stack_from(frames: tuple[Frame, ...], section: str = "") -> Stack:
         trains="trains" in signs,
         imports="imports" in signs,
         in_wait=bool(read) and "in_wait" in read[0][1],
+        in_host_library=bool(read) and "in_host_library" in read[0][1],
         in_server="in_server" in signs,
     )
     return stack
