@@ -60,6 +60,7 @@ UNHIDEABLE_STEPS = 2.0  # or when each pause outlasts this many steps
 WALL_UNKNOWN_SHARE = 0.10  # with this much of it unexplained, a job is not called healthy
 SMALLEST_SHARE = 1e-6
 WHOLLY_IDLE = 0.97  # of a stretch. Launching kernels, however small, keeps a device busier than this
+UTILIZATION_SWING = 0.3  # samples that vary this much show a gap, whose edges the mean would misplace
 POWER_SWING = 1.3  # power that varies less than this does not tell when a device was idle
 WORKING_SECONDS = 1.0  # of a busy device, which end the start-up of a job that has no steps
 WORKING_SECONDS_WITH_OPTIMIZER = 60.0  # the same, for a job whose steps never come

@@ -8,6 +8,8 @@ from stepwatch.daemon.devices.polling import Polled, Tally
 
 # A card that was wholly idle or wholly busy is spared the two calls.
 MIXED_UTILIZATION = 0.02, 0.98
+# The mean lags, so the gap that it shows may have begun in the reading before.
+OVERLAP_SECONDS = 0.6
 _MOST_MILLIWATTS = 10**7
 
 Samples = tuple[tuple[float, float], ...]
@@ -35,7 +37,8 @@ class FineSamples:
     ) -> Samples:
         """The driver stamps them by the wall clock."""
         now = time.time()
-        ages = ((now - at / 1e6, raw) for at, raw in buffer(self._card, int((now - self._interval) * 1e6)))
+        since = now - self._interval - OVERLAP_SECONDS
+        ages = ((now - at / 1e6, raw) for at, raw in buffer(self._card, int(since * 1e6)))
         return tuple(
             (round(max(0.0, age), 3), raw / unit) for age, raw in ages if age > -0.1 and 0 <= raw <= most
         )

@@ -12,6 +12,8 @@ KEPT_SECONDS = 180.0
 # After a longer silence, a reading speaks only for its own interval.
 LONGEST_READING_SECONDS = 65.0
 
+Samples = list[tuple[float, float]]  # each after its time
+
 
 class Activity:
     """Running sums at the edges of segments, within which the device counts as evenly idle."""
@@ -24,19 +26,47 @@ class Activity:
         return self._edges[-1] if self._edges else float("-inf")
 
     def add(self, device: Device, now: float) -> None:
-        """Its utilisation is the total since the reading before. Its samples only place the idle time."""
+        """Its utilisation is the mean since the reading before, but may lag by 0.2 s. Its samples do not."""
         began = self.until
         if now <= began:
             return
         if device.utilization is None or now - began > LONGEST_READING_SECONDS:
             self._append(now, None)
             return
-        edges, weights = _shape(device, began, now)
-        for edge, idle in zip(edges[1:], _scaled(edges, weights, 1 - device.utilization), strict=True):
-            self._append(edge, idle)
+        busy = sorted((now - age, ratio) for age, ratio in device.utilization_samples)
+        ratios, by_power = [ratio for _, ratio in busy], _idle_by_power(device, now)
+        if busy and max(ratios) - min(ratios) >= thresholds.UTILIZATION_SWING:
+            self._forget_after(busy[0][0])
+            self._extend(busy[0][0], 1 - device.utilization, by_power)
+            for at, ratio in busy[1:]:
+                self._extend(at, 1 - ratio, by_power)
+            # The next reading's samples will replace this guess.
+            latest = [idle for at, idle in by_power if at > self.until] or [1 - ratios[-1]]
+            self._extend(now, sum(latest) / len(latest), by_power)
+        else:
+            self._extend(now, 1 - device.utilization, by_power)
         if self._edges[0] < now - 1.25 * KEPT_SECONDS:
             old = bisect_left(self._edges, now - KEPT_SECONDS) - 1
             del self._edges[:old], self._measured[:old], self._idle[:old]
+
+    def _extend(self, end: float, idle_ratio: float, by_power: Samples) -> None:
+        """The ratio says how much was idle, and the power says when."""
+        if end > self.until:
+            edges = [self.until, *sorted({at for at, _ in by_power if self.until < at < end}), end]
+            weights = [max(0.02, _covering(by_power, at)) if by_power else 1.0 for at in edges[1:]]
+            for edge, idle in zip(edges[1:], _scaled(edges, weights, idle_ratio), strict=True):
+                self._append(edge, idle)
+
+    def _forget_after(self, at: float) -> None:
+        if self._edges[0] <= at < self.until:
+            measured, idle, kept = (
+                self._sum(self._measured, at),
+                self._sum(self._idle, at),
+                bisect_left(self._edges, at),
+            )
+            for sums, last in ((self._edges, at), (self._measured, measured), (self._idle, idle)):
+                del sums[kept:]
+                sums.append(last)
 
     def _append(self, edge: float, idle_ratio: float | None) -> None:
         seconds = 0.0 if idle_ratio is None else edge - self.until
@@ -63,25 +93,16 @@ class Activity:
         return sums[index - 1] + along * (sums[index] - sums[index - 1])
 
 
-def _shape(device: Device, began: float, now: float) -> tuple[list[float], list[float]]:
-    """Edges, and for each segment between them a weight for how idle it was."""
-    busy = sorted((now - age, ratio) for age, ratio in device.utilization_samples)
+def _idle_by_power(device: Device, now: float) -> Samples:
+    """Empty where the power is flat, as in a launch-bound loop."""
     power = sorted((now - age, watts) for age, watts in device.power_samples)
     low, high = min((w for _, w in power), default=0.0), max((w for _, w in power), default=0.0)
-    if high <= thresholds.POWER_SWING * low:  # as in a launch-bound loop, where it tells nothing
-        power = []
-    edges = [began, *sorted({at for at, _ in power or busy if began < at < now}), now]
-
-    def weight(middle: float) -> float:
-        idle = 1 - _covering(busy, middle) if busy else 1.0
-        if power and idle < thresholds.WHOLLY_IDLE:
-            idle *= max(0.02, 1 - 1.5 * (_covering(power, middle) - low) / (high - low))
-        return idle
-
-    return edges, [weight((start + end) / 2) for start, end in pairwise(edges)]
+    if high <= thresholds.POWER_SWING * low:
+        return []
+    return [(at, max(0.0, 1 - 1.5 * (watts - low) / (high - low))) for at, watts in power]
 
 
-def _covering(samples: list[tuple[float, float]], at: float) -> float:
+def _covering(samples: Samples, at: float) -> float:
     """A sample covers the time before it."""
     return samples[min(bisect_left(samples, (at,)), len(samples) - 1)][1]
 
