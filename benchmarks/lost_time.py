@@ -23,7 +23,7 @@ WASTEFUL = (
     *("slow_loader", "checkpoints", "jax_metrics"),
 )
 HEALTHY = "healthy_transformer", "healthy_with_hidden_host_work", "healthy_inference", "healthy_jax"
-WASTEFUL_SECONDS, HEALTHY_SECONDS, SETTLING_SECONDS = 40, 24, 9
+WASTEFUL_SECONDS, HEALTHY_SECONDS, SETTLING_SECONDS = 35, 24, 9
 
 
 def guilty_lines(job):
@@ -62,10 +62,7 @@ def show(job, way, workload, share, length, idle):
 def main(jobs, out):
     defaults = dict.fromkeys(QUICK)
     with new_node() as node, new_node() as other:
-        daemons = {
-            "agent": node.serve(**defaults),
-            "outside": other.serve(outside_sampling="own", **defaults),
-        }
+        daemons = {"agent": node.serve(**defaults)}
 
         def start(job):
             command = [*STEPWATCH, "run", "--", sys.executable, "-m", "benchmarks.wasteful_jobs", job]
@@ -75,6 +72,8 @@ def main(jobs, out):
         waiting = start(jobs[0])
         for number, job in enumerate(jobs):
             process, waiting = waiting, start(jobs[number + 1]) if jobs[number + 1 :] else None
+            # A new one, whose budget the job before has not spent.
+            daemons["outside"] = other.serve(outside_sampling="own", **defaults)
             (node.folder / f"{job}.go").touch()
             process.wait_for(lambda job=job: daemons["agent"].workload(job), "its agent")
             began, readings = time.monotonic(), []
@@ -84,6 +83,7 @@ def main(jobs, out):
             found = {way: daemon.workload(job) for way, daemon in daemons.items()}
             assert process.popen.poll() is None, process.output
             process.kill()
+            daemons["outside"].kill()
             facts = truth(process.output, [each for each in readings if each[0] > began + SETTLING_SECONDS])
             for way, workload in found.items():
                 if since := re.search(r"standing since (\S+)", process.output):
@@ -93,7 +93,6 @@ def main(jobs, out):
             if out:
                 with out.open("a") as file:
                     print(json.dumps({"job": job, "truth": facts, **found}), file=file)
-        print(daemons["outside"].output)
 
 
 if __name__ == "__main__":

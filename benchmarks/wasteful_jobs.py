@@ -140,19 +140,13 @@ def slow_loader():
 
 
 def checkpoints():
-    class SlowDisk:
-        def write(self, data):
-            time.sleep(len(data) / 8e8)  # guilty in checkpoints
-
-        def flush(self):
-            pass
-
     loop = transformer()
     while True:
         for _ in range(25):
             loop.step()
+        state = loop.model.state_dict(), loop.optimizer.state_dict()
         with stall():
-            torch.save(loop.model.state_dict(), SlowDisk())  # guilty in checkpoints
+            torch.save(state, os.devnull)  # guilty in checkpoints
 
 
 def jax_steps():

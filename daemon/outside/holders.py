@@ -30,18 +30,24 @@ class Stranger:
     sampled_at: float = 0.0
 
 
-def holders(devices: Sequence[Device], pids: Collection[int] | None) -> dict[int, str]:
-    """By their open files. `pids` of None stands for all processes."""
+def holders(
+    devices: Sequence[Device], pids: Collection[int] | None, known: Collection[int]
+) -> dict[int, str]:
+    """By their open files. `pids` of None stands for all processes. The `known` ones need no second check."""
     found = holding.by_open_files(psutil.pids() if pids is None else pids, devices)
-    return {pid: uuid for pid, uuid in found.items() if not _is_bystander(pid, found)}
+    return {
+        pid: uuid
+        for pid, uuid in found.items()
+        if pid in known or (holding.has_context(pid, uuid, devices) and not _is_bystander(pid, found))
+    }
 
 
 def _is_bystander(pid: int, others: Collection[int]) -> bool:
-    """A daemon's child only reads the device. A loader's workers have inherited their parent's files."""
+    """A daemon's child only reads the device. A loader's workers have inherited what their parent holds."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
         command, parent = process.cmdline(), process.ppid()
-        is_ours = parent == os.getpid() or any(part.startswith("stepwatch.daemon.") for part in command)
+        is_ours = any(part.startswith("stepwatch.daemon.") for part in command)
         return is_ours or (parent in others and psutil.Process(parent).cmdline() == command)
     return False
 

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from stepwatch.daemon.limits import Refused
 from stepwatch.daemon.outside import holders
@@ -25,6 +25,7 @@ RATE = 20  # samples a second
 CORE_SHARE = 0.006
 # In readings of the devices, which are seconds by default.
 READINGS_BEFORE_A_BURST = 5  # an agent that is only asleep wakes within these
+READINGS_A_SEARCH = 15
 READINGS_A_BURST, READINGS_A_FIRST_BURST, READINGS_TO_LOOK_AGAIN = 10, 2, 60
 UNDERUSED = 0.08  # idle, over the last ten or sixty readings
 _LAUNCHING = ("/multiprocessing/", "/subprocess.py", "/torch/distributed/elastic/")
@@ -34,7 +35,8 @@ class OutsideWatch:
     def __init__(self, workloads: Workloads, *, pids_match_drivers: bool) -> None:
         self._workloads, self._pids_match_drivers = workloads, pids_match_drivers
         self._strangers: dict[int, Stranger | None] = {}
-        self._listening_checked_at = self._rested_at = 0.0
+        self._listening_checked_at = self._rested_at = self._search_at = 0.0
+        self._users = set[int](), list[int]()
         self._has_looked = False
         self._stop = threading.Event()
 
@@ -57,7 +59,7 @@ class OutsideWatch:
     async def look(self, devices: Sequence[Device], settings: Settings) -> None:
         """Find the processes that have come and gone."""
         is_off = settings.outside_sampling == "off"
-        held = await self._holders(devices, everywhere=not is_off)
+        held = await self._holders(devices, settings.sample_interval, everywhere=not is_off)
         now = time.monotonic()
         for pid, workload in self._running().items():
             if not workload.has_agent:
@@ -78,18 +80,26 @@ class OutsideWatch:
                 if workload.may_serve:
                     workload.serves = await asyncio.to_thread(holders.listens, pid)
 
-    async def _holders(self, devices: Sequence[Device], *, everywhere: bool) -> dict[int, str]:
+    async def _holders(
+        self, devices: Sequence[Device], interval: float, *, everywhere: bool
+    ) -> Mapping[int, str]:
         if self._pids_match_drivers:
             return holding.by_driver(devices)
-        running = self._running()
+        running, now = self._running(), time.monotonic()
         placed = Counter(each.device.uuid for each in running.values() if each.device)
         has_more = everywhere and any(len(each.processes or ()) > placed[each.uuid] for each in devices)
-        pids = [pid for pid, each in running.items() if not (each.has_agent and each.report.device_uuid)]
-        found = {}
-        if has_more or (pids and any(each.kind != "cpu" for each in devices)):
-            found = await asyncio.to_thread(holders.holders, devices, None if has_more else pids)
-        self._workloads.opened = found
-        return found
+        pids = {pid for pid, each in running.items() if not (each.has_agent and each.report.device_uuid)}
+        # Reading every process's open files is costly, so it waits for a change.
+        users = pids, [each.pid for device in devices for each in device.processes or ()]
+        if (has_changed := users != self._users) or now > self._search_at:
+            # A context that was still being made is found by a second look.
+            self._search_at = now + (1 if has_changed else READINGS_A_SEARCH) * interval
+            self._users, found = users, {}
+            if has_more or (pids and any(each.kind != "cpu" for each in devices)):
+                among = None if has_more else pids
+                found = await asyncio.to_thread(holders.holders, devices, among, self._workloads.opened)
+            self._workloads.opened = found
+        return self._workloads.opened
 
     async def _meet(self, pid: int, device_uuid: str, settings: Settings) -> Stranger | None:
         how = {"is_new": self._has_looked, "other_users": settings.outside_sampling == "all"}

@@ -45,6 +45,15 @@ def by_open_files(pids: Iterable[int], devices: Sequence[Device]) -> dict[int, s
     return found
 
 
+def has_context(pid: int, uuid: str, devices: Sequence[Device]) -> bool:
+    """A monitor opens a card's files too, but maps none of its memory."""
+    names = {device.vendor for device in devices if device.uuid == uuid}
+    with contextlib.suppress(OSError):
+        maps = (PROC / str(pid) / "maps").read_text(errors="replace")
+        return any(vendor.context_file in maps for vendor in VENDORS if vendor.name in names)
+    return False
+
+
 def _open_files(pid: int) -> list[str]:
     """psutil lists only regular files."""
     names = []
