@@ -22,7 +22,7 @@ from tests.support.tools import ROOT
 
 DEFAULTS = load({}, {})
 # The scale, and how many windows to measure. One in four has operators and shapes.
-LOOPS = {"GPU-bound": (256, 8), "launch-bound": (None, 8), "compiled": (256, 8), "30-second steps": (16, 2)}
+LOOPS = {"GPU-bound": (None, 8), "launch-bound": (None, 8), "compiled": (None, 8), "30-second steps": (16, 2)}
 # With no scale given, windows get about this share, however little of the budget the timers leave.
 SCALED_SHARE = 0.25
 # A window's pauses come before and after its steps, and its record is sent after that.

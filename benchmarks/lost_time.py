@@ -2,7 +2,8 @@
 
 Each job runs once, alone on the GPU. Its agent reports to one daemon. A second daemon, which the agent does
 not know, finds it on the card and samples it from outside. A line's true share is that of the stalls which
-the job timed itself, over whole cycles. The card's idle share is nvidia-smi's, over the same time.
+the job timed itself, over the whole cycles of the verdict's span. The card's idle share is nvidia-smi's, over
+the same time.
 """
 
 import argparse
@@ -14,6 +15,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from tests.support.processes import QUICK, STEPWATCH, new_node
 from tests.support.tools import ROOT
 
@@ -23,7 +26,7 @@ WASTEFUL = (
     *("slow_loader", "checkpoints", "jax_metrics"),
 )
 HEALTHY = "healthy_transformer", "healthy_with_hidden_host_work", "healthy_inference", "healthy_jax"
-WASTEFUL_SECONDS, HEALTHY_SECONDS, SETTLING_SECONDS = 35, 24, 9
+WASTEFUL_SECONDS, HEALTHY_SECONDS = 35, 24
 
 
 def guilty_lines(job):
@@ -36,12 +39,18 @@ def utilization():
     return time.monotonic(), float(subprocess.run(query, capture_output=True, check=True).stdout) / 100
 
 
-def truth(output, readings):
+def truth(process, workload, readings):
     """The stalls' share, their usual length, and the card's idle share."""
-    start, end = readings[0][0], readings[-1][0]
-    stalls = [(float(a), float(b)) for a, b in re.findall(r"^stall (\S+) (\S+)\n", output, re.MULTILINE)]
-    stalls, share, length = [each for each in stalls if each[0] > start], None, None
-    if len(stalls) > 1:
+    started = time.monotonic() - (time.time() - psutil.Process(process.pid).create_time())
+    end = started + workload["since_start"]["seconds"]
+    start, share, length = end - workload["seconds"], None, None
+    stalls = [
+        (float(a), float(b)) for a, b in re.findall(r"^stall (\S+) (\S+)\n", process.output, re.MULTILINE)
+    ]
+    if since := re.search(r"standing since (\S+)", process.output):
+        length = end - max(start, float(since[1]))
+        share = length / (end - start)
+    elif len(stalls := [each for each in stalls if start < each[0] < end]) > 1:
         start, end = stalls[0][0], stalls[-1][0]
         share = sum(b - a for a, b in stalls[:-1]) / (end - start)
         length = statistics.median(b - a for a, b in stalls)
@@ -49,9 +58,9 @@ def truth(output, readings):
 
 
 def show(job, way, workload, share, length, idle):
-    ledger, first = workload.get("ledger", {}), (workload.get("lines") or [{}])[0]
+    ledger, first = workload["ledger"], (workload["lines"] or [{}])[0]
     lost = sum(each for part, each in ledger.items() if part not in ("useful", "unknown"))
-    text = f"{job:30}{way:8}{workload.get('cause', 'unlisted'):11}lost {lost:4.0%}, card {idle:4.0%}"
+    text = f"{job:30}{way:8}{workload['cause']:11}lost {lost:4.0%}, card {idle:4.0%}"
     if job in WASTEFUL:
         text += f"; line {'right' if first.get('where') in guilty_lines(job) else 'WRONG'}"
         text += f", {first.get('lost_ratio', 0):4.0%}"
@@ -80,19 +89,17 @@ def main(jobs, out):
             while time.monotonic() - began < (WASTEFUL_SECONDS if job in WASTEFUL else HEALTHY_SECONDS):
                 readings.append(utilization())
                 time.sleep(0.05)
-            found = {way: daemon.workload(job) for way, daemon in daemons.items()}
             assert process.popen.poll() is None, process.output
+            for way, daemon in daemons.items():
+                if not (workload := daemon.workload(job)).get("ledger"):
+                    print(f"{job:30}{way:8}NO VERDICT", flush=True)
+                    continue
+                show(job, way, workload, *truth(process, workload, readings))
+                if out:
+                    with out.open("a") as file:
+                        print(json.dumps(workload), file=file)
             process.kill()
             daemons["outside"].kill()
-            facts = truth(process.output, [each for each in readings if each[0] > began + SETTLING_SECONDS])
-            for way, workload in found.items():
-                if since := re.search(r"standing since (\S+)", process.output):
-                    length = time.monotonic() - float(since[1])
-                    facts = min(1, length / (workload.get("seconds") or 1)), length, facts[2]
-                show(job, way, workload, *facts)
-            if out:
-                with out.open("a") as file:
-                    print(json.dumps({"job": job, "truth": facts, **found}), file=file)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@
 """
 
 import argparse
+import os
 import random
 import re
 import statistics
@@ -22,7 +23,7 @@ from stepwatch.daemon.outside.target import Target
 from tests.support.processes import QUICK, calling, new_node
 from tests.support.tools import ROOT
 
-ROUNDS, T_95, JOBS = 20, 2.09, 8
+ROUNDS, T_95, JOBS = 40, 2.02, 8
 
 
 def train():
@@ -45,6 +46,11 @@ def start(node):
 
 def slowdown(job):
     target, rounds = Target(psutil.Process(job.pid)), []
+    # Moving between cores changes a launch-bound loop's speed by more than is to be measured.
+    *others, own = sorted(os.sched_getaffinity(0))
+    for thread in target.process.threads():
+        os.sched_setaffinity(thread.id, {own})
+    os.sched_setaffinity(0, others)
     for _ in range(ROUNDS):
         rounds.append({})
         for kind in random.sample(("sampled", "alone", "control"), 3):

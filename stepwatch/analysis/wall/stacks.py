@@ -43,21 +43,33 @@ def stack_from(frames: tuple[Frame, ...], section: str = "") -> Stack:
         return known
     read = [_read(frame) for frame in frames]
     frames, signs = tuple(frame for frame, _ in read), frozenset().union(*(signs for _, signs in read))
-    # The outermost decides: a checkpoint holds collectives, and a loader may import or compile.
-    causes = (name for _, signs in reversed(read) for name in CAUSES if name in signs)
+    cause, imports = None, False
+    for frame, own in reversed(read):
+        # Importing the compiler is no compiling. But a whole job may run inside the import of its own module.
+        imports = "imports" in own or (imports and frame.origin != "user")
+        # The outermost decides: a checkpoint holds collectives, and a loader may import or compile.
+        cause = cause or next((name for name in CAUSES if name in own and not imports), None)
     stack = _stacks[frames, section] = Stack(
         frames=frames,
         section=section,
-        site=blamed_site(frames),
-        cause=next(causes, None),
+        site=_site(frames),
+        cause=cause,
         in_model="in_model" in signs,
         trains="trains" in signs,
-        imports="imports" in signs,
+        imports=imports,
         in_wait=bool(read) and "in_wait" in read[0][1],
         in_host_library=bool(read) and "in_host_library" in read[0][1],
         in_server="in_server" in signs,
     )
     return stack
+
+
+def _site(frames: tuple[Frame, ...]) -> Site | None:
+    """One site for a line, whether it was sampled in its comprehension, by the agent or from outside."""
+    if (site := blamed_site(frames)) is None:
+        return None
+    outermost = next(each for each in reversed(frames) if (each.file, each.line) == (site.file, site.line))
+    return Site(site.file, site.line, outermost.function.rpartition(".")[2])
 
 
 def stack_at(site: Site | None) -> Stack | None:

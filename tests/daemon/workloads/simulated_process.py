@@ -23,7 +23,9 @@ class SimulatedProcess:
     def restart_daemon(self):
         self._workloads = Workloads(pids_match_drivers=False)
         peer = Peer(Tenant(0), None)
-        self.workload = self._workloads.admit(Hello(1, "train"), peer, [].append, self.now, SETTINGS)
+        self.workload = self._workloads.admit(
+            Hello(1, "train"), peer, lambda message: None, self.now, SETTINGS
+        )
 
     def _trains(self, second):
         return second % self._cycle < self._training
