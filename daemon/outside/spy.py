@@ -3,7 +3,6 @@
 import contextlib
 import os
 import resource
-import select
 import shutil
 import subprocess
 import sysconfig
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from stepwatch.text import one_line
 
-PATIENCE_SECONDS = 10.0  # to find the interpreter, and again to write what it saw
+PATIENCE_SECONDS = 20.0  # to find the interpreter, and to write what it saw
 MOST_MEMORY_BYTES = 512 << 20
 MOST_BYTES_A_SAMPLE = 64 << 10
 _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
@@ -34,10 +33,7 @@ class Recording:
         assert child.stdout is not None
         self._child, self._pid, self._output, self._stdout = child, pid, output, child.stdout
         self.cpu_seconds = 0.0
-        # Its first line comes as it starts to sample.
-        waiting = select.poll()
-        waiting.register(self._stdout, select.POLLIN)
-        waiting.poll(1000 * PATIENCE_SECONDS)
+        # Its trace's clock starts with the program, before it has looked for the interpreter.
         self.began = time.monotonic()
         self._deadline = self.began + seconds + PATIENCE_SECONDS
 

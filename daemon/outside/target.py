@@ -86,7 +86,8 @@ def _computing(stays: list[Stay], looks: list[tuple[float, bool]]) -> dict[Stack
     """By a vote, since a look and a sample are never of the same moment."""
     starts, votes = [stay.start for stay in stays], Counter[Stack]()
     for at, computes in looks:
-        votes[stays[max(0, bisect_right(starts, at) - 1)].stack] += 1 if computes else -1
+        if starts[0] <= at < stays[-1].end:
+            votes[stays[bisect_right(starts, at) - 1].stack] += 1 if computes else -1
     # A stack that came only once or twice is of short work, unless it is one of the known ways to wait.
     return {stay.stack: votes[stay.stack] + (-1.5 if stay.stack.in_wait else 1.5) > 0 for stay in stays}
 
