@@ -11,6 +11,7 @@ from stepwatch.agent import stacks
 from stepwatch.agent.frameworks.torch import private
 from stepwatch.agent.job import Job
 from stepwatch.agent.process.clocks import TaskFile, cpu_seconds, main_native_id
+from stepwatch.agent.process.frames import all_frames
 from stepwatch.agent.steps.recorder import Recorder
 from stepwatch.agent.steps.timers import Timers
 from stepwatch.protocol import MAX_DEPTH, MAX_SAMPLES, Message
@@ -84,7 +85,7 @@ class Sampler:
 
         This must not release the GIL. A frame that returned meanwhile would free its tensors on our thread.
         """
-        frames = stacks.all_frames()
+        frames = all_frames()
         if self._recorder.steps or self._job.has_optimizer:
             self._focus = self._recorder.thread
         elif len(used) > 1:

@@ -1,18 +1,16 @@
 """The training thread's stack: whose code a frame is, the line to blame, and sampling during a window."""
 
 import functools
-import gc
 import os
 import sys
-import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from types import CodeType, FrameType
 
 from stepwatch.agent.frameworks import FRAMEWORKS
 from stepwatch.agent.frameworks.torch import private
 from stepwatch.agent.imports import WRAPPER_FILE
+from stepwatch.agent.process.frames import all_frames, outwards
 from stepwatch.agent.process.threads import HiddenThread
 from stepwatch.protocol import Message
 
@@ -84,32 +82,15 @@ class Motion:
 
     def moved(self, thread: int) -> bool:
         frames = _frames_of(thread)
-        position = hash(_walk(frames[0] if frames else None))
+        position = hash(_key(frames))
         in_model = any(frame.f_code.co_name == private.MODULE_FRAME for frame in frames)
         moved = position not in self._seen or (in_model and position != self._seen[-1])
         self._seen.append(position)
         return moved
 
 
-def all_frames() -> dict[int, FrameType]:
-    if not ((3, 11) <= sys.version_info < (3, 11, 9) and gc.isenabled()):
-        return sys._current_frames()
-    # These releases can deadlock if a collection starts inside the call.
-    gc.disable()
-    try:
-        return sys._current_frames()
-    finally:
-        gc.enable()
-
-
-def outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def _frames_of(thread: int) -> list[FrameType]:
-    return list(outwards(all_frames().get(thread)))
+    return outwards(all_frames().get(thread))
 
 
 def may_interrupt(frame: FrameType | None) -> bool:
@@ -123,11 +104,7 @@ def may_interrupt(frame: FrameType | None) -> bool:
 
 
 def positions(frame: FrameType | None) -> list[tuple[CodeType, int]]:
-    found = []
-    while frame is not None:
-        found.append((frame.f_code, frame.f_lasti))
-        frame = frame.f_back
-    return found
+    return [(each.f_code, each.f_lasti) for each in outwards(frame)]
 
 
 def describe(code: CodeType, offset: int) -> Described:
@@ -152,12 +129,8 @@ def shortened(stack: list[Described], depth: int) -> list[Described]:
     return [*inner, *[frame for frame in middle if frame[3] == "user"][:1], *outer]
 
 
-def _walk(frame: FrameType | None) -> tuple[tuple[int, int], ...]:
-    stack = []
-    while frame is not None:
-        stack.append((id(frame.f_code), frame.f_lasti))
-        frame = frame.f_back
-    return tuple(stack)
+def _key(frames: list[FrameType]) -> tuple[tuple[int, int], ...]:
+    return tuple([(id(frame.f_code), frame.f_lasti) for frame in frames])
 
 
 class StackSampler:
@@ -165,7 +138,7 @@ class StackSampler:
 
     def __init__(self, thread: int) -> None:
         self._target = thread
-        self._stopped = threading.Event()
+        self._stopped = False  # no Event, whose lock an error from a signal handler could leave held
         self._codes: dict[int, CodeType] = {}
         self._stacks: dict[tuple[tuple[int, int], ...], int] = {}
         self._samples: list[tuple[int, int]] = []
@@ -175,13 +148,13 @@ class StackSampler:
         self._thread = HiddenThread(self._run)
 
     def stop(self) -> None:
-        self._stopped.set()
+        self._stopped = True
 
     def result(self) -> Message:
         if self._thread is not None:
             self._thread.join()
         frames: dict[tuple[str, int, str, str], int] = {}
-        cached = functools.cache(self._describe)
+        cached = functools.cache(lambda code_id, offset: describe(self._codes[code_id], offset))
         stacks = []
         for stack in self._stacks:
             described = [frame for position in stack if (frame := cached(*position))[3] != "agent"]
@@ -189,23 +162,16 @@ class StackSampler:
         return {"frames": list(frames), "stacks": stacks, "samples": self._samples}
 
     def _run(self) -> None:
-        while len(self._samples) < MAX_SAMPLES and not self._stopped.wait(SAMPLE_SECONDS):
+        while len(self._samples) < MAX_SAMPLES:
+            time.sleep(SAMPLE_SECONDS)
+            if self._stopped:
+                return
             self._sample()
 
     def _sample(self) -> None:
         # This holds the GIL, so line numbers, which are slow to get, wait until the window is over.
-        frame = all_frames().get(self._target)
-        stamp = time.time_ns()
-        stack = _walk(frame)
-        if stack not in self._stacks:
+        frames, stamp = _frames_of(self._target), time.time_ns()
+        if (stack := _key(frames)) not in self._stacks:
             self._stacks[stack] = len(self._stacks)
-            while frame is not None:
-                self._codes[id(frame.f_code)] = frame.f_code
-                frame = frame.f_back
+            self._codes.update((id(frame.f_code), frame.f_code) for frame in frames)
         self._samples.append((stamp, self._stacks[stack]))
-
-    def _describe(self, code_id: int, offset: int) -> tuple[str, int, str, str]:
-        code = self._codes.get(code_id)
-        if code is None:  # the frame returned while it was being sampled
-            return "", 0, "", "agent"
-        return describe(code, offset)

@@ -18,6 +18,7 @@ import pytest
 import torch
 from torch.profiler import profile, schedule
 
+from stepwatch.agent.process.frames import outwards
 from stepwatch.agent.windows import controller, growth
 from tests.support.forks import MOMENTS, assert_children_exit
 from tests.support.in_job import Loop, count, in_job
@@ -326,8 +327,23 @@ class Preempted(TimeoutError):
     pass
 
 
+def is_the_agents(frame):
+    return "/stepwatch/agent/" in frame.f_code.co_filename
+
+
+def is_threadings_for_the_agent(frame):
+    """Its locks are taken in Python, where an error can leave them held."""
+    callers = (each for each in outwards(frame) if each.f_code.co_filename != threading.__file__)
+    return frame.f_code.co_filename == threading.__file__ and is_the_agents(next(callers))
+
+
+@pytest.mark.parametrize(("whose", "stride", "fewest"), [("agent", 7, 200), ("threading", 1, 1)])
 @in_job(quiet=False)
-def test_an_error_from_a_signal_handler_reaches_the_job_from_every_call_that_a_window_makes(loop):
+def test_an_error_from_a_signal_handler_reaches_the_job_from_every_call_that_a_window_makes(
+    loop, whose, stride, fewest
+):
+    counts = is_the_agents if whose == "agent" else is_threadings_for_the_agent
+
     def preempt(*_):
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         raise Preempted("a private message")
@@ -336,14 +352,14 @@ def test_an_error_from_a_signal_handler_reaches_the_job_from_every_call_that_a_w
         nonlocal calls_left
         # Closing a generator counts as a call, but runs no bytecode and so no handler.
         resumes = event == "call" and frame.f_code.co_flags & inspect.CO_GENERATOR
-        if event in ("call", "c_return") and "/stepwatch/agent/" in frame.f_code.co_filename and not resumes:
+        if event in ("call", "c_return") and counts(frame) and not resumes:
             calls_left -= 1
             if not calls_left:
                 sys.setprofile(None)
                 preempt(signal.SIGTERM, frame)
 
     loop.window()
-    for place in range(1, 100_000, 7):
+    for place in range(1, 100_000, stride):
         signal.signal(signal.SIGTERM, preempt)
         calls_left, reached = place, False
         loop.steps(8)
@@ -364,7 +380,7 @@ def test_an_error_from_a_signal_handler_reaches_the_job_from_every_call_that_a_w
         assert "private" not in str([message, *loop.windows.results])
         if not reached:
             break
-    assert place > 200 and loop.outcome() == "ok"
+    assert place > fewest and loop.outcome() == "ok"
 
 
 @in_job

@@ -13,7 +13,7 @@ from signal import SIG_DFL, SIGURG, getsignal, pthread_kill, signal
 
 from stepwatch.agent.process.errors import ignoring
 from stepwatch.agent.process.files import read_bytes
-from stepwatch.agent.stacks import all_frames
+from stepwatch.agent.process.frames import all_frames
 
 # Few programs use this signal, and its default is to do nothing, so a late one is harmless.
 SIGNAL = SIGURG

@@ -10,7 +10,7 @@ from stepwatch.agent.frameworks.torch import hooks, private, user_ranges
 from stepwatch.agent.frameworks.torch.native_stack import inside_torch
 from stepwatch.agent.frameworks.torch.steps import parameters_of
 from stepwatch.agent.process.errors import ask
-from stepwatch.agent.stacks import outwards
+from stepwatch.agent.process.frames import outwards
 from stepwatch.agent.windows.alarm import on_main_thread
 from stepwatch.agent.windows.ranges import Ranges
 
@@ -53,7 +53,7 @@ class Torch(Framework):
     def may_open_window(self) -> bool:
         """An operator that spans two windows corrupts the heap, so none opens inside one."""
         functions = (
-            (each.f_globals.get("__name__"), each.f_code.co_name) for each in outwards(sys._getframe())
+            (each.f_globals.get("__name__"), each.f_code.co_name) for each in outwards(sys._getframe(1))
         )
         return not (inside_torch() or private.CUSTOM_FUNCTION_FRAME in functions)
 
