@@ -10,3 +10,12 @@ _MODULES = ("traces", "configuration", "node", "web", "daemon_side", "connection
 def load_all() -> dict[str, Target]:
     tables = (import_module(f"{__name__}.{module}").TARGETS for module in _MODULES)
     return {name: target for table in tables for name, target in table.items()}
+
+
+def check_seeds(name: str) -> int:
+    """Runs a target on its valid inputs alone, which needs no atheris. Gives their number."""
+    target = load_all()[name]
+    seeds = list(target.seeds())
+    for seed in seeds:
+        target.check(seed)
+    return len(seeds)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import shutil
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -19,8 +20,9 @@ from stepwatch.analysis.roofline.model import under_roofs
 from stepwatch.cli.render import print_peaks
 from stepwatch.config.files import SettingsError
 from stepwatch.daemon import settings
+from stepwatch.daemon.store.database import Database
 from stepwatch.daemon.store.peaks import StoredPeaks
-from stepwatch.daemon.windows.suspensions import Suspensions
+from stepwatch.daemon.store.suspensions import Suspensions
 from stepwatch.dashboards import settings as site_settings
 from stepwatch.dashboards.generate import rule_groups
 from stepwatch.exporters.pages.reports import Subject, analysis_report
@@ -98,21 +100,23 @@ _HELD = ("ada", 1000, "train")
 
 
 def check_holds(data: bytes) -> None:
+    """The file of format 1, which moves into the database."""
     folder = written("state/holds.json", data).parent
-    holds = Suspensions(folder)
-    holds.place(("eve", 1001, "train"), "stays_slow")
-    holds.save()
-    assert Suspensions(folder).reason(("eve", 1001, "train")) is not None
-    assert (holds.reason(_HELD) or "").isprintable()
-    for path in folder.glob("holds.*"):
-        path.unlink()
+    database, migrated, reloaded = Database(folder / "stepwatch.sqlite"), Suspensions(), Suspensions()
+    try:
+        migrated.load(database, folder)
+        migrated.place(("eve", 1001, "train"), "stays_slow")
+        assert migrated.save(database)
+        reloaded.load(database, folder)
+        assert reloaded.reason(("eve", 1001, "train")) is not None
+        assert (reloaded.reason(_HELD) or "").isprintable()
+    finally:
+        shutil.rmtree(folder)
 
 
 def hold_files() -> Iterator[bytes]:
-    holds = Suspensions(written("seed/empty", b"").parent)
-    holds.place(_HELD, "died_in_window", "a1")
-    holds.save()
-    yield scratch("seed/holds.json").read_bytes()
+    hold = {"workload": _HELD, "reason": "died_in_window", "seconds_left": 3600.0, "process": "a1"}
+    yield msgspec.json.encode({"holds": [hold]})
 
 
 def check_peaks(data: bytes) -> None:

@@ -57,7 +57,7 @@ async def _converse(data: bytes) -> bytes:
     answers = b""
     with ours:
         ours.setblocking(False)
-        await loop.connect_accepted_socket(clients.protocol, theirs)
+        await loop.connect_accepted_socket(clients.make_protocol, theirs)
         with contextlib.suppress(ConnectionError):
             await loop.sock_sendall(ours, data)
             ours.shutdown(socket.SHUT_WR)

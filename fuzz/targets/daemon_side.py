@@ -73,7 +73,8 @@ class _Connection:
         names = workload.owner, workload.name
         windows = [site.Window(*names, 0, summary, self._analysis, True) for summary in workload.windows[-1:]]
         checks.check_page(site.overview(snapshot, []), data)
-        checks.check_page(site.workload(*names, [workload], windows, has_older=False), data)
+        checks.check_page(site.workload(*names, [workload], windows, site.View(), has_older=False), data)
+        site.folded_stacks([workload], site.View()).encode()
         for window in windows:
             checks.check_page(site.window(window, self._picture), data)
 
@@ -157,9 +158,22 @@ def _conversation(device: str | None, steps: tuple[int, ...] = (20, 40, 60, 80))
         "detail": "",
         "units": 3,
     }
-    reports = [agents.report(count, device, **more) for count in steps]
+    reports = [agents.report(count, device, wall=_wall(at), **more) for at, count in enumerate(steps)]
     hello = agents.hello("train", rank=1, world_size=2, pid=7, run="0a")
     return to_json([hello, *reports[:2], window | costs, *reports[2:]])
+
+
+def _wall(number: int) -> protocol.Message:
+    """Half steady steps, and half a checkpoint."""
+    since = 100 + number * REPORT_SECONDS
+    until = since + REPORT_SECONDS
+    return {
+        "clock": until, "started": 95.0, "since": since, "settled": until, "is_first": not number,
+        "steady": [[since, since + 1, False]],
+        "frames": [["/lib/torch/serialization.py", 9, "save", "torch"], ["/srv/train.py", 7, "main", "user"]],
+        "stacks": [["", [0, 1]], ["forward", [1]]],
+        "samples": [[since + 0.5, 1.0, 1, "python", False], [since + 1.5, 1.0, 0, "waiting", False]],
+    }
 
 
 def conversations() -> Iterator[bytes]:

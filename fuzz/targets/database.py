@@ -10,7 +10,7 @@ import msgspec
 from fuzz import checks
 from fuzz.target import Target, scratch, written
 from fuzz.targets.daemon_side import usual_window
-from stepwatch.daemon.store.database import FORMAT_VERSION, LAST_PLAUSIBLE_FORMAT
+from stepwatch.daemon.store.database import FORMAT_VERSION
 from stepwatch.daemon.store.windows import Store, StoredWindow, StoreError
 from stepwatch.records.snapshot import WindowSummary
 
@@ -61,7 +61,7 @@ def check_database(data: bytes) -> None:
     try:
         store = Store(folder)
     except StoreError:
-        if FORMAT_VERSION < int.from_bytes(data[_USER_VERSION], "big") <= LAST_PLAUSIBLE_FORMAT:
+        if int.from_bytes(data[_USER_VERSION], "big") > FORMAT_VERSION:
             return
         raise
     with contextlib.closing(store):

@@ -4,15 +4,14 @@ import io
 from collections.abc import Iterator
 from functools import cache
 from unittest import mock
+from urllib.parse import parse_qsl
 
-from fuzz.checks import check_page, check_printed
+from fuzz.checks import check_message, check_page, check_printed
 from fuzz.mutations import mutate_json, mutate_text, to_json
-from fuzz.target import Target, scratch, written
-from stepwatch.daemon import settings
+from fuzz.target import Target, scratch
+from stepwatch.cli.terminal import show, table
 from stepwatch.daemon.store.windows import Store, StoredWindow
-from stepwatch.daemon.web.pages import Pages
-from stepwatch.daemon.web.token import Token
-from stepwatch.daemon.web_http import Rejected, parse_request
+from stepwatch.daemon.web.pages import Pages, Rejected
 from stepwatch.dashboards.report import formats, waste
 from stepwatch.dashboards.report.prometheus_api import PrometheusApi, QueryError
 from stepwatch.records.snapshot import Health, Snapshot, WindowSummary
@@ -23,28 +22,26 @@ def _pages() -> Pages:
     store = Store(scratch("state"))
     summary = WindowSummary(closed_at=1e9, first_step=1, reason="first", outcome="failed")
     store.add(StoredWindow(tenant="0", owner="root", workload="a", rank=0, summary=summary))
-    token = Token(settings.load({"token_file": str(written("token", b"word"))}, {}))
     snapshot = Snapshot(taken_at=0.0, health=Health(version="0", started_at=0.0, overhead_budget=0.001))
-    return Pages(token, lambda: snapshot, store)
+    return Pages(lambda: snapshot, store)
 
 
 def check_request(data: bytes) -> None:
+    """A path and its query. The bytes of HTTP are tornado's to parse."""
+    path, _, query = data.decode(errors="replace").partition("?")
     try:
-        request = parse_request(data)
-        reply = _pages().answer(request)
+        reply = _pages().view_for(path)(dict(parse_qsl(query, keep_blank_values=True)))
     except Rejected as rejection:
-        reply = rejection.reply
-    assert all(value.isprintable() for value in reply.headers.values()), reply.headers
-    reply.head(len(reply.body))
+        check_message(rejection)
+        return
     if "html" in reply.content_type:
         check_page(reply.body.decode(), data)
 
 
 def requests() -> Iterator[bytes]:
-    paths = ("/", "/workload?owner=root&name=a&before=2", "/windows/1", "/windows/1/trace", "/api/v1/status")
-    for path in (*paths, "/api/v1/windows/1", "/workload?token=word&name=%C3%A9"):
-        for header in ("Authorization: Bearer word", "Cookie: a=1; b=2"):
-            yield f"GET {path} HTTP/1.1\r\n{header}\r\nAccept: text/html\r\n".encode()
+    yield from (b"/", b"/windows/1", b"/windows/1/trace", b"/api/v1/status", b"/api/v1/windows/1")
+    for path in (b"/workload", b"/stacks"):
+        yield path + b"?owner=root&name=a&before=2&rank=0&from=90s&to=2h"
 
 
 def check_answer(data: bytes) -> None:
@@ -55,7 +52,8 @@ def check_answer(data: bytes) -> None:
         except QueryError:
             return
     if found.rows:
-        for write in (formats.as_table, formats.as_markdown, formats.as_csv):
+        check_printed(lambda: show(table(*formats.cells(found, 10))), data)
+        for write in (formats.as_markdown, formats.as_csv):
             check_printed(lambda write=write: print(write(found, 10)), data)
 
 
