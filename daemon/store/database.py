@@ -47,6 +47,7 @@ MIGRATIONS = (
     """,
 )
 FORMAT_VERSION = len(MIGRATIONS)
+_WRITE_VERSION = 18  # its offset in the header
 _COLUMNS = """
     SELECT tables.name, columns.* FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns
     WHERE tables.type = 'table'
@@ -93,6 +94,10 @@ class Database:
         return self._run(self._migrate)
 
     def _damage(self) -> str | None:
+        with self._path.open("rb") as file:
+            # With a write version above 2, SQLite passes the file and then refuses every write.
+            if file.read(_WRITE_VERSION + 1)[_WRITE_VERSION:] > b"\2":
+                return "its header forbids writing"
         try:
             return self._run(self._check)
         except sqlite3.OperationalError as error:

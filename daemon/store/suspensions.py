@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -100,7 +100,7 @@ class Suspensions:
 
 class _Hold(Struct):
     workload: Key
-    reason: str
+    reason: Literal["died_in_window", "repeated_failures", "stays_slow"]
     seconds_left: float
     process: str | None = None
 

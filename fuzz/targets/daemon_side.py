@@ -168,7 +168,11 @@ def _wall(number: int) -> protocol.Message:
     since = 100 + number * REPORT_SECONDS
     until = since + REPORT_SECONDS
     return {
-        "clock": until, "started": 95.0, "since": since, "settled": until, "is_first": not number,
+        "clock": until,
+        "started": 95.0,
+        "since": since,
+        "settled": until,
+        "is_first": not number,
         "steady": [[since, since + 1, False]],
         "frames": [["/lib/torch/serialization.py", 9, "save", "torch"], ["/srv/train.py", 7, "main", "user"]],
         "stacks": [["", [0, 1]], ["forward", [1]]],

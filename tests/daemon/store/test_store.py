@@ -128,6 +128,7 @@ def tear_schema(folder):
 
 DAMAGE = {
     "header": overwrite(0, b"not a database"),
+    "write version": overwrite(18, b"\x11"),
     "schema format": overwrite(44, b"\0\0\0\x63"),
     "schema": tear_schema,
     "pages": overwrite(4096, b"\xff" * 8192),

@@ -110,8 +110,9 @@ def test_the_first_formats_file_moves_into_the_database_and_a_damaged_one_is_lef
 
     hold = {"workload": ["ada", 1000, "train"], "reason": "stays_slow", "seconds_left": 3600, "process": None}
     text, old_file = json.dumps({"version": 1, "holds": [hold]}), tmp_path / "holds.json"
-    old_file.write_text(text[:40])
-    assert reason_after_a_start() is None and old_file.read_text() == text[:40]
+    for damaged in (text[:40], text.replace("stays_slow", "stays\\nslow")):
+        old_file.write_text(damaged)
+        assert reason_after_a_start() is None and old_file.read_text() == damaged
     old_file.write_text(text)
     assert reason_after_a_start() == "stays_slow" and not old_file.exists()
     assert reason_after_a_start() == "stays_slow"
