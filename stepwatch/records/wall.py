@@ -26,6 +26,7 @@ class Stack:
     cause: CauseName | None = None  # if its frames alone show one
     in_model: bool = False
     trains: bool = False
+    in_engine: bool = False  # innermost in autograd's engine, which has a thread for each accelerator
     imports: bool = False
     in_wait: bool = False  # in one of the standard library's ways to wait for an event
     awaits_worker: bool = False  # in a queue, a future or a pipe, which another thread or process serves

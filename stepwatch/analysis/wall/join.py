@@ -64,6 +64,8 @@ def join(
 
 
 def _count(book: Book, sample: Sample, seconds: float, setting: Setting, *, is_steady: bool) -> None:
+    if sample.stack.in_engine and sample.doing == "waiting" and not setting.on_cpu:
+        sample = sample._replace(doing="native")  # the engine's thread launches the kernels meanwhile
     stack, waiting = sample.stack, sample.doing == "waiting"
     exchanges = stack.cause == "communication"
     if setting.on_cpu:

@@ -15,6 +15,7 @@ _SIGNS = {
     "in_model": r"torch/nn/modules/module\.py:_call_impl|keras/src/layers/layer\.py:__call__",
     "trains": r"torch/autograd/__init__\.py:backward|torch/optim/optimizer\.py:wrapper"
     r"|keras/.*/trainer\.py:fit",
+    "in_engine": r"torch/autograd/graph\.py:_engine_run_backward",
     "imports": r"importlib\._bootstrap>:_find_and_load",
     "in_host_library": r"/(numpy|scipy|pandas|sklearn|PIL|cv2|gym\w*|tokenizers)/",
     "loads": r"torch/utils/data/_utils/fetch\.py",
@@ -65,6 +66,7 @@ def stack_from(frames: tuple[Frame, ...], section: str = "", role: Role = "") ->
         cause="input" if role == "source" else None if role else cause,
         in_model="in_model" in signs,
         trains="trains" in signs,
+        in_engine=bool(read) and "in_engine" in read[0][1],
         imports=imports,
         in_wait=bool(read) and "in_wait" in read[0][1],
         awaits_worker=any("awaits_worker" in own for _, own in read[:_DEPTH_OF_A_WAIT]),
