@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -151,20 +152,25 @@ def test_cupti_stays_attached_if_a_thread_launches_graphs_past_the_gate(loop):
 
 @in_job(prepare=build_doubles)
 def test_recording_is_paused_while_the_main_thread_is_stuck_and_memory_grows(loop):
-    gpu, toggles = Gpu(loop), []
+    gpu, toggles, paused = Gpu(loop), [], []
     torch.autograd._toggle_collection_dynamic = lambda enable, _: toggles.append(enable)
 
     def grow():
         kept = []
         loop.overrun_window(max_event_bytes=1 << 20)
         wait_for(lambda: kept.append(b"x" * (1 << 20)) or toggles)
+        paused.append(time.time_ns())
         GATE.enter_launch(0)
         GATE.launching.clear()
 
     loop.open_window()
     stuck_in_native_code(during=grow)
-    loop.result()
-    assert toggles == [False] and gpu.attached == [1, 1, 1], "a graph ran after the recording had stopped"
+    record = loop.result(lambda: None)[1]
+    assert toggles == [False, True], "Kineto drops what it has recorded if it is stopped while paused"
+    assert record["unit"] == "fragment" and record["marks_ns"][-1] < paused[0], (
+        "the pause would pass for idle"
+    )
+    assert gpu.attached == [1, 1, 1], "a graph ran after the recording had stopped"
 
 
 @pytest.mark.parametrize("risk", ["native_graphs", "cupti_untested"])

@@ -203,6 +203,24 @@ def test_a_steps_own_memory_does_not_cut_its_window_short(loop):
 
 
 @in_job
+def test_memory_that_the_job_keeps_from_step_to_step_does_not_cut_its_window_short(loop):
+    kept = []
+
+    def step():
+        if loop.windows.open:
+            kept.append(b"x" * (2 << 20))
+        time.sleep(0.03)
+        loop.steps()
+
+    for _ in range(50):
+        step()
+    loop.agent.timers.restart_baseline()
+    step()
+    message, record, _ = loop.window(step, units=7, max_event_bytes=8 << 20)
+    assert (message["outcome"], record["unit"], message["units"]) == ("ok", "step", 7)
+
+
+@in_job
 def test_a_window_waits_for_steps_and_time_after_the_last_and_for_its_own_step(loop):
     first = loop.window()[0]
     assert loop.window()[0]["first_step"] >= first["first_step"] + first["units"] + 3

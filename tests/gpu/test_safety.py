@@ -87,8 +87,9 @@ def test_kinetos_own_teardown_does_not_hang_the_exit(loop):
     loop.open_window()
 
 
+# Even with no agent, a child's exit would wait 10 s for autograd's thread, which it lacks.
 @pytest.mark.parametrize("moment", MOMENTS)
-@in_job
+@in_job(TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT="0")
 def test_a_forked_child_exits_with_its_own_status(loop, moment):
     assert_children_exit(loop, moment)
 

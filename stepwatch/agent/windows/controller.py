@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 BOUNDARIES_BETWEEN_WINDOWS = 6
 MEMORY_GROWTH_LIMIT_BYTES = 1 << 30
 YIELD_SECONDS = 10.0
+RETRY_EVERY = 16  # steps, so that ranks which try a window again open it together
 
 now_ns = time.perf_counter_ns
 
@@ -121,7 +122,7 @@ class WindowController:
         """A step or a micro-batch has ended."""
         if (window := self.open) is not None:
             if window.thread == threading.get_ident() and window.unit == unit and not window.ending:
-                window.ending = window.ending or ("complete" if window.mark(now) else None)
+                window.ending = window.ending or window.mark(now)
             if window.ending:
                 self.close()
         elif self._boundaries_to_rest:
@@ -307,7 +308,7 @@ class WindowController:
         keep = bool(window.marks) and window.ending not in ("exit", "user_profiler", "interrupted")
         if not units and window.unit != "fragment":
             keep = keep and window.ending in ("time", "memory")
-            window.unit, window.marks = "fragment", [*window.marks, ended]
+            window.unit, window.marks = "fragment", [*window.marks, window.paused_ns or ended]
         window.unhook()
         try:
             window.tracer.synchronize()
@@ -347,12 +348,15 @@ class WindowController:
         trace.seek(0)
         if window.trusted and size > 2 * request.max_event_bytes:
             self._job_grows = False
-        if window.ending == "memory" and self._job_grows is None and size < request.max_event_bytes / 4:
+        whole = size * request.units / (cost["units"] or 1) if window.ending == "no_room" else size
+        was_cut = window.ending in ("memory", "no_room")
+        if was_cut and self._job_grows is None and whole < request.max_event_bytes / 4:
             # So few events did not take that memory. The same window is tried again, knowing that.
             trace.close()
             self._job_grows = True
             self._rest()
-            self.ask(request._replace(every=1, offset=0))
+            every = min(request.every, RETRY_EVERY)
+            self.ask(request._replace(every=every, offset=request.offset % every))
         elif size > request.max_trace_bytes:
             trace.close()
             self._finish(request, first_step, "too_large", f"{size} bytes", cost)

@@ -40,10 +40,11 @@ class Window:
         # Why it must close at once. A window that has not finished opening has a reason already.
         self.ending: str | None = "interrupted"
         self.closed = False
+        self.paused_ns: int | None = None
         self.trusted = trusted
         self._deadline = math.inf
         self._growth: Growth | None = None
-        self._bytes_at_mark = 0.0
+        self._bytes_at_mark = self._jobs_bytes = 0.0
         self._sampler = StackSampler(self.thread)
         self._to_unix = time.time_ns() - now_ns()
 
@@ -68,24 +69,28 @@ class Window:
                 began = time.thread_time()
                 self._growth.measure()
                 interval = max(WATCH_SECONDS, WATCH_TO_MEASURE * (time.thread_time() - began))
+                if self.ending is None and self._is_vouched():
+                    self._jobs_bytes += self._bytes
+                self._jobs_bytes = min(self._jobs_bytes, self._growth.bytes)
             if self.ending is None and now_ns() > self._deadline:
                 self.ending = "time"
-            if self.ending is None and self._bytes > self.request.max_event_bytes and not self._is_vouched():
+            if self.ending is None and self._bytes > self.request.max_event_bytes:
                 self.ending = "memory"
             if self.ending is not None and not self.closed:
                 ring()
                 if self._bytes > 2 * self.request.max_event_bytes:
+                    self.paused_ns = self.paused_ns or now_ns()
                     self.tracer.pause()
 
     @property
     def _bytes(self) -> float:
-        return self._growth.bytes if self._growth is not None else 0.0
+        return self._growth.bytes - self._jobs_bytes if self._growth is not None else 0.0
 
     def _is_vouched(self) -> bool:
         return self.trusted and now_ns() - self.marks[-1] < UNUSUAL_UNIT * self.usual_unit_ns
 
-    def mark(self, now: int) -> bool:
-        """A unit has ended. True if the window is complete, or has no room for another."""
+    def mark(self, now: int) -> str | None:
+        """A unit has ended. Gives the reason to close, if the window is complete or has no room for more."""
         if self.handed_over:
             self.ranges.add("step", self._step_name(), self.marks[-1])
         next_end, next_bytes = 2 * now - self.marks[-1], 2 * self._bytes - self._bytes_at_mark
@@ -93,11 +98,11 @@ class Window:
         self.marks.append(now)
         # The other tool needs no warm-up unit.
         if len(self.marks) > self.request.units - self.handed_over or next_end > self._deadline:
-            return True
+            return "complete"
         if next_bytes > self.request.max_event_bytes and len(self.marks) > 2 and not self.trusted:
-            return True
+            return "no_room"
         self.ranges.begin(self._step_name())
-        return False
+        return None
 
     def _step_name(self) -> str:
         return f"ProfilerStep#{self.head['first_step'] + len(self.marks) - 1}"

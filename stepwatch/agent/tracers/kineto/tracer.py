@@ -62,7 +62,7 @@ class KinetoTracer(Tracer):
         self._prepared: list[None] = []
         self._needs_detach = self._left_attached = self._superseded = False
         self._launches_at_stop: dict[int, int] | None = None
-        self._pausing = threading.Lock()
+        self._pausing, self._paused = threading.Lock(), False
         self._watches_forks = False
 
     @staticmethod
@@ -128,7 +128,8 @@ class KinetoTracer(Tracer):
         if self._on_gpu:
             self._launch_cost.measure_before()
         GATE.launches.clear()
-        self._launches_at_stop, self._superseded, self._prepared = None, False, []
+        self._launches_at_stop, self._prepared = None, []
+        self._superseded = self._paused = False
         # This is used only to build the configuration, whose signature changes between releases.
         settings = self._torch.autograd.profiler.profile(
             use_device=self.job.accelerator.kind if self._on_gpu else None,
@@ -159,7 +160,11 @@ class KinetoTracer(Tracer):
         with self._pausing:
             if self._needs_detach and self._launches_at_stop is None and not self._superseded:
                 self._launches_at_stop = GATE.launches.copy()
-                private.TOGGLE_COLLECTION.find()(False, {self._torch.profiler.ProfilerActivity.CUDA})
+                self._set_paused(True)
+
+    def _set_paused(self, paused: bool) -> None:
+        private.TOGGLE_COLLECTION.find()(not paused, {self._torch.profiler.ProfilerActivity.CUDA})
+        self._paused = paused
 
     def supersede(self) -> None:
         self._superseded, self._needs_detach = True, False
@@ -170,6 +175,10 @@ class KinetoTracer(Tracer):
                 self._launches_at_stop = GATE.launches.copy()
         folder = new_folder()
         try:
+            if self._paused and not self._superseded:
+                # Kineto drops the buffers that a pause has flushed, unless a recorded call opens a new one.
+                self._set_paused(False)
+                self.synchronize()
             result = _without_teardown(self._disable) if self._settings is not None else None
             if result is None or not (export or self._needs_detach):
                 return None
