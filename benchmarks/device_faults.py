@@ -27,7 +27,7 @@ def trainer(model, loss_of, *, autocast=True, **options):
         with torch.autocast(DEVICE, torch.bfloat16, enabled=ON_GPU and autocast):
             loss = loss_of(model)
         loss.backward()
-        optimizer.step()
+        optimizer.step()  # guilty: fused_optimizer
         optimizer.zero_grad()
 
     return step
@@ -40,13 +40,14 @@ class Block(nn.Module):
         self.up, self.down = nn.Linear(width, hidden or 4 * width), nn.Linear(hidden or 4 * width, width)
 
     def forward(self, x):
-        q, k, v = self.project(self.norm(x)).unflatten(2, (3, -1, 64)).permute(2, 0, 3, 1, 4)
+        projected = self.project(self.norm(x))  # guilty: mixed_precision
+        q, k, v = projected.unflatten(2, (3, -1, 64)).permute(2, 0, 3, 1, 4)
         if self.fused:
             mixed = functional.scaled_dot_product_attention(q, k, v)
         else:
             mixed = (q @ k.transpose(2, 3) / math.sqrt(64)).softmax(-1) @ v  # guilty: fused_attention
         x = x + mixed.transpose(1, 2).flatten(2)
-        return x + self.down(functional.gelu(self.up(x)))  # guilty: align_dimensions
+        return x + self.down(functional.gelu(self.up(x)))  # guilty: align_dimensions mixed_precision
 
 
 def transformer(batch, length, width, layers, *, head=None, training=(), **block):
@@ -106,10 +107,32 @@ def unfused_optimizer(mended):
     return transformer(2, 512, 4096, 4, training={"fused": True} if mended else {"foreach": False})
 
 
-def small_batch(mended):
-    """Few rows against wide weights, so that each kernel is long and leaves most cores idle."""
-    model, rows = nn.LSTM(256, 256, 2), torch.randn(sized(1000, 4), 64 if mended else 2, 256, device=DEVICE)
-    return trainer(model, lambda model: model(rows)[0].float().square().mean())
+def small_batch_in_a_graph(mended):
+    """The graph keeps the device busy, however small its kernels are."""
+    step = transformer(64 if mended else 1, 128, 256, 12, training={"fused": True, "capturable": ON_GPU})
+    if not ON_GPU:
+        return step
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    return lambda step=step: graph.replay()  # the graph does not keep its tensors alive
+
+
+def small_batch_of_speech(mended):
+    """The CTC loss walks along each utterance on one core."""
+    batch, frames, letters = sized(256 if mended else 2, 2), sized(3000, 30), sized(400, 4)
+    model = nn.Sequential(nn.Linear(80, 512), nn.GELU(), nn.Linear(512, 32), nn.LogSoftmax(-1))
+    sounds = torch.randn(frames, batch, 80, device=DEVICE)
+    texts = torch.randint(1, 32, (batch, letters), device=DEVICE)
+
+    def loss_of(model):
+        scores = model(sounds)
+        return functional.ctc_loss(scores, texts, [frames] * batch, [letters] * batch)  # guilty: larger_batch
+
+    return trainer(model, loss_of)
 
 
 def changing_shapes(mended):

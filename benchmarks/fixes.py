@@ -33,7 +33,7 @@ DEVICE_FAULTS = {
     "fused_attention": ("long_eager_attention", "short_eager_attention"),
     "fused_optimizer": ("unfused_optimizer",),
     "mixed_precision": ("fp32_transformer",),
-    "larger_batch": ("small_batch",),
+    "larger_batch": ("small_batch_in_a_graph", "small_batch_of_speech"),
     "cudnn_autotune": ("changing_shapes",),
     "launch_blocking": ("healthy_transformer", "healthy_resnet"),
     "healthy_device": ("healthy_transformer", "healthy_resnet"),

@@ -3,6 +3,7 @@
 - The job: a launch-bound loop is sampled in some one-second turns and left alone in others, in shuffled
   order. Its steps are taken against those of a twin on the same core, which is never sampled, since a shared
   host's speed drifts by more than is to be measured. The control is a second set of turns with no sampling.
+  Four such pairs run at once.
 - The node: eight such jobs run beside two daemons, of which one samples them. The figure is the difference in
   CPU time, children included. Jobs that share one card keep it busy, so that daemon takes any card as
   underused.
@@ -17,6 +18,7 @@ import statistics
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -25,7 +27,7 @@ from stepwatch.daemon.outside.target import Target
 from tests.support.processes import QUICK, calling, new_node
 from tests.support.tools import ROOT
 
-ROUNDS, T_95, JOBS = 30, 2.05, 8
+ROUNDS, T_95, JOBS = 25, 2.0, 8
 
 
 def train():
@@ -47,12 +49,11 @@ def start(node):
     return node.start(command, {"PYTHONPATH": ROOT})
 
 
-def slowdown(job, twin):
+def changes(job, twin, core):
+    """By round, how much longer the job's steps take in each kind of turn than when it is left alone."""
     target, rounds = Target(psutil.Process(job.pid)), []
-    *others, own = sorted(os.sched_getaffinity(0))
     for thread in (*target.process.threads(), *psutil.Process(twin.pid).threads()):
-        os.sched_setaffinity(thread.id, {own})
-    os.sched_setaffinity(0, others)
+        os.sched_setaffinity(thread.id, {core})
     for _ in range(ROUNDS):
         rounds.append({})
         for kind in random.sample(("sampled", "alone", "control"), 3):
@@ -71,11 +72,23 @@ def slowdown(job, twin):
     def against_twin(turn):
         return step_seconds(job, turn) / step_seconds(twin, turn)
 
-    print(f"a step takes {step_seconds(job, rounds[-1]['alone']) * 1e3:.0f} ms beside its twin")
+    print(f"a step takes {step_seconds(job, rounds[-1]['alone']) * 1e3:.0f} ms beside its twin", flush=True)
+    return [
+        {kind: against_twin(each[kind]) / against_twin(each["alone"]) - 1 for kind in each} for each in rounds
+    ]
+
+
+def slowdown(jobs):
+    """Each pair has a core of its own, and py-spy runs on the others."""
+    cores = sorted(os.sched_getaffinity(0))
+    taken = cores[::-2][: len(jobs) // 2]
+    os.sched_setaffinity(0, set(cores) - set(taken))
+    with ThreadPoolExecutor(len(taken)) as pool:
+        rounds = [each for pair in pool.map(changes, jobs[::2], jobs[1::2], taken) for each in pair]
     for kind in ("sampled", "control"):
-        changes = [against_twin(each[kind]) / against_twin(each["alone"]) - 1 for each in rounds]
-        margin = T_95 * statistics.stdev(changes) / ROUNDS**0.5
-        print(f"a step, {kind}: {statistics.mean(changes):+.2%} ± {margin:.2%}", flush=True)
+        found = [each[kind] for each in rounds]
+        margin = T_95 * statistics.stdev(found) / len(found) ** 0.5
+        print(f"a step, {kind}: {statistics.mean(found):+.2%} ± {margin:.2%}", flush=True)
 
 
 def cpu_seconds(daemon):
@@ -105,11 +118,9 @@ if __name__ == "__main__":
     if options.train:
         train()
     with new_node() as node, new_node() as other:
-        twins = start(node), start(node)
-        for job in twins:
+        jobs = [start(node) for _ in range(JOBS)]
+        for job in jobs:
             job.wait_for_output(r"(step \S+\n){10}")
-        slowdown(*twins)
+        slowdown(jobs)
         if options.seconds:
-            for job in [start(node) for _ in range(JOBS - len(twins))]:
-                job.wait_for_output("step")
             core_share(node, other, options.seconds)
