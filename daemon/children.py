@@ -1,9 +1,19 @@
-"""The environment of the daemon's child processes, which run in `/`."""
+"""What the daemon's child processes need. They run in `/`."""
 
+import ctypes
 import os
+import signal
+import sys
 from pathlib import Path
 
 import stepwatch
+
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def child_environment() -> dict[str, str]:

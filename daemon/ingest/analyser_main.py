@@ -1,12 +1,10 @@
 """The analyser process: `FOLDER MEMORY_BYTES DAEMON_PID`. It prints the analysis, or exits with why not."""
 
 import contextlib
-import ctypes
 import gc
 import gzip
 import os
 import resource
-import signal
 import sys
 import zlib
 from pathlib import Path
@@ -18,6 +16,7 @@ from stepwatch.analysis.analyze import analyze_timeline, read_file
 from stepwatch.analysis.chart import draw
 from stepwatch.analysis.errors import TraceError
 from stepwatch.analysis.readers.window_record import embed_record
+from stepwatch.daemon.children import die_with_parent
 from stepwatch.daemon.ingest.analyser import CONTEXT, NO_SPACE, PACKED_TRACE, RAW_TRACE, RECORD, Context
 from stepwatch.daemon.store.windows import chart_path
 from stepwatch.files import write_atomically
@@ -27,7 +26,6 @@ from stepwatch.records.job import WindowRecord
 ROWS_KEPT = 100
 # The daemon holds it in its own memory, and a trace chooses how many names it has, and how long.
 MAX_ANALYSIS_BYTES = 1 << 20
-_PR_SET_PDEATHSIG = 1
 
 
 def main(folder: Path) -> None:
@@ -61,10 +59,9 @@ def _pack(trace: bytes, path: Path) -> int:
 
 def _yield_to_daemon(pid: int) -> None:
     """Ends with the daemon, which alone keeps the deadline, and is the first to go if memory runs out."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")
+    die_with_parent()
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     if os.getppid() != pid:
         sys.exit("the daemon has gone")
 

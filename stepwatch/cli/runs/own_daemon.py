@@ -1,7 +1,6 @@
 """A daemon for one job, where the node has none. It keeps nothing, and watches no other process."""
 
 import contextlib
-import ctypes
 import os
 import shutil
 import signal
@@ -13,16 +12,11 @@ from pathlib import Path
 
 from stepwatch.cli.errors import UserError
 from stepwatch.cli.runs.parent import PASSED_ON
-from stepwatch.daemon.children import child_environment
+from stepwatch.daemon.children import child_environment, die_with_parent
 
 PATIENCE_SECONDS = 60.0
 # Inside a job it may see only some of the node's cards, and must not call the others lost.
 PRIVATE_FLAGS = "--listen=127.0.0.1:0", "--pci-dir=", "--no-remember-devices", "--archive="
-_PR_SET_PDEATHSIG = 1
-
-
-def _die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 class OwnDaemon:
@@ -59,7 +53,7 @@ class OwnDaemon:
                     stderr=log,
                     env=environment,
                     cwd="/",
-                    preexec_fn=_die_with_parent if sys.platform == "linux" else None,
+                    preexec_fn=die_with_parent,
                 )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
