@@ -5,7 +5,9 @@ import os
 import resource
 import shutil
 import subprocess
+import sys
 import sysconfig
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,12 +58,14 @@ class Recording:
 @contextlib.contextmanager
 def recording(pid: int, seconds: int, rate: int, *options: str) -> Iterator[Recording]:
     program = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")
-    if program is None or not hasattr(os, "memfd_create"):
+    if program is None or sys.platform != "linux":
         raise Unreadable("reading stacks from outside needs Linux, and py-spy on the PATH")
     with contextlib.ExitStack() as cleanup:
-        # A file in memory, which needs no writable folder and which no other user can open.
-        output = os.memfd_create("stacks")
-        cleanup.callback(os.close, output)
+        try:
+            # It has no name, so no other user can open it. Many builds of Python lack memfd_create.
+            output = cleanup.enter_context(tempfile.TemporaryFile()).fileno()
+        except OSError as error:
+            raise Unreadable(one_line(f"py-spy has nowhere to write; set TMPDIR ({error})")) from None
         command = [program, "record", "--nonblocking", "--full-filenames", *options, f"--pid={pid}"]
         command += [f"--duration={seconds}", f"--rate={rate}", f"--output=/proc/self/fd/{output}"]
         child = subprocess.Popen(

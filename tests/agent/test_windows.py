@@ -136,7 +136,7 @@ def test_the_users_profiler_is_whole_though_the_main_thread_cannot_close_ours(lo
     loop.open_window()
     stuck_in_native_code(during=other_thread)
     assert loop.result()[0]["outcome"] == "aborted" and found == [1]
-    assert count(loop.window()[2], "cpu_op") > 20
+    assert count(loop.window(operators=True)[2], "cpu_op") > 20
 
 
 @pytest.mark.parametrize("theirs", ["profiler.profile", "profiler_legacy.profile", "profiler.emit_itt"])

@@ -167,7 +167,13 @@ class KinetoTracer(Tracer):
         self._paused = paused
 
     def supersede(self) -> None:
+        is_recording = self._prepared and not self._superseded
         self._superseded, self._needs_detach = True, False
+        if is_recording and (settings := self._settings) is not None and not self.in_use():
+            # Kineto would cancel our session, and that raises on a thread with no profiler. So this one joins
+            # the session and ends it.
+            private.ENABLE_PROFILER.find()(settings.config(), settings.kineto_activities)
+            _without_teardown(private.DISABLE_PROFILER.find())
 
     def stop(self, *, export: bool) -> BinaryIO | None:
         with self._pausing:
