@@ -37,7 +37,7 @@ def run(kind, scale, count):
         # A young job then reports every 5 s, as an older one does at the default interval.
         config.write_text('timers_only = true\nsample_interval = "2500ms"')
         daemon = node.serve("--config", config, **dict.fromkeys(QUICK))
-        job = node.start([sys.executable, "-m", "benchmarks.timed_job", kind], {"PYTHONPATH": ROOT})
+        job = node.start([sys.executable, "-m", "benchmarks.jobs.timed_job", kind], {"PYTHONPATH": ROOT})
         timers = float(job.wait_for(lambda: re.search(r"timers cost (\S+)\n", job.output), timeout=300)[1])
 
         spare = max(0, DEFAULTS.overhead_budget - timers)

@@ -45,7 +45,7 @@ QUOTA_CORES = 0.3
 
 def source_of(fault):
     if fault in DEVICE_FAULTS:
-        return ROOT / "benchmarks" / "device_faults.py"
+        return ROOT / "benchmarks" / "jobs" / "device_faults.py"
     return ROOT / "tests" / "live" / ("rank_jobs.py" if fault in RANK_FAULTS else "fix_jobs.py")
 
 

@@ -36,7 +36,7 @@ from tests.dashboards.backfill import BackfilledPrometheus
 from tests.dashboards.queries import panel_queries, run
 from tests.dashboards.snapshots import gpu, holder, rank, snapshot, verdict
 from tests.support.processes import Node, new_node
-from tests.support.prometheus import render
+from tests.support.servers.prometheus import render
 from tests.support.waiting import wait_for
 
 RULES_TARGET_SECONDS = 5.0

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from tests.support.nvml_double import NvmlDouble, h100
+from tests.support.hardware.nvml_double import NvmlDouble, h100
 from tests.support.processes import AS_PROMETHEUS_ASKS, QUICK, Process, http_get, new_node
 
 # Seconds from scrape to scrape, and how long that goes on.

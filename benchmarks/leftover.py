@@ -23,7 +23,7 @@ import torch
 import torch._dynamo
 
 import stepwatch
-from benchmarks.loops import DEVICE, finished_at, take_window
+from benchmarks.jobs.loops import DEVICE, finished_at, take_window
 
 KINDS = ("reference", "control", "stepwatch", "torch.profiler")
 TURNS = 80

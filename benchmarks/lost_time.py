@@ -20,7 +20,7 @@ import psutil
 from tests.support.processes import QUICK, STEPWATCH, new_node
 from tests.support.tools import ROOT
 
-SOURCE = ROOT / "benchmarks" / "wasteful_jobs.py"
+SOURCE = ROOT / "benchmarks" / "jobs" / "wasteful_jobs.py"
 WASTEFUL = (
     *("slow_start", "rare_stall", "slow_validation", "rollouts", "generation", "batch_inference"),
     *("slow_loader", "checkpoints", "jax_metrics"),
@@ -76,7 +76,7 @@ def main(jobs, out):
         daemons = {"agent": node.serve(**defaults)}
 
         def start(job):
-            command = [*STEPWATCH, "run", "--", sys.executable, "-m", "benchmarks.wasteful_jobs", job]
+            command = [*STEPWATCH, "run", "--", sys.executable, "-m", "benchmarks.jobs.wasteful_jobs", job]
             return node.start(command, {"PYTHONPATH": ROOT, "STEPWATCH_NAME": job})
 
         # The next job imports its framework meanwhile.

@@ -14,7 +14,7 @@ import psutil
 
 from stepwatch import protocol
 from tests.support.agents import connect, hello, report
-from tests.support.nvml_double import NvmlDouble, h100
+from tests.support.hardware.nvml_double import NvmlDouble, h100
 from tests.support.processes import AS_PROMETHEUS_ASKS, http_get, new_node
 from tests.support.tools import ROOT
 

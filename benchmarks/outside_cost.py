@@ -31,7 +31,7 @@ ROUNDS, T_95, JOBS = 25, 2.0, 8
 
 
 def train():
-    from benchmarks.loops import Loop
+    from benchmarks.jobs.loops import Loop
 
     loop = Loop("launch-bound")
     gc.disable()  # a full collection would outweigh a whole turn

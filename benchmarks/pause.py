@@ -13,7 +13,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import stepwatch
-from benchmarks.loops import ON_GPU, Loop, finished_at, take_window
+from benchmarks.jobs.loops import ON_GPU, Loop, finished_at, take_window
 
 PROFILED_STEPS = 3
 

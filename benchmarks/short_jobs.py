@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.support.nvml_double import GIB, NvmlDouble, h100
+from tests.support.hardware.nvml_double import GIB, NvmlDouble, h100
 from tests.support.processes import new_node
 from tests.support.tools import ROOT
 
@@ -88,7 +88,7 @@ def _anonymous_kib(process):
 
 @contextlib.contextmanager
 def job_runner():
-    command = [sys.executable, "-m", "benchmarks.short_jobs_parent"]
+    command = [sys.executable, "-m", "benchmarks.jobs.short_jobs_parent"]
     with new_node() as own:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, cwd=ROOT, env=own.environment(), **pipes) as parent:

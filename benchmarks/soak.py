@@ -14,7 +14,7 @@ import psutil
 from tests.support.processes import new_node
 from tests.support.tools import ROOT
 
-JOB = ROOT / "benchmarks" / "soak_job.py"
+JOB = ROOT / "benchmarks" / "jobs" / "soak_job.py"
 FILLING = 0.2  # of the windows
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from stepwatch.daemon.store.windows import Store
 from stepwatch.exporters.pages.reports import run_report
-from tests.support.browser import Tab, chromium
+from tests.support.servers.browser import Tab, chromium
 
 
 def page_of(source: Path, run: str) -> str:

@@ -30,7 +30,7 @@ from stepwatch.records.analysis import Analysis
 from stepwatch.records.peaks import Peaks, Rate
 from stepwatch.records.snapshot import Health, Snapshot
 from tests.dashboards.snapshots import gpu
-from tests.support.prometheus import render
+from tests.support.servers.prometheus import render
 
 _ROOT = Path(__file__).parents[2]
 _DEFAULTS = {name: setting.metadata["default"] for name, setting in settings.FIELDS.items()}

@@ -31,7 +31,7 @@ from stepwatch.records.runs import RunReport
 from stepwatch.records.snapshot import Health, Snapshot, WindowSummary
 from tests.dashboards.snapshots import gpu
 from tests.support import agents
-from tests.support.prometheus import render
+from tests.support.servers.prometheus import render
 
 SETTINGS = settings.load({"verdict_span": "4s", "stall_after": "3s", "top_kernels": 3}, {})
 DEVICE = gpu()

@@ -21,7 +21,7 @@ from stepwatch.daemon.host.idle_cores import IdleCores
 from stepwatch.daemon.owners import kubelet, processes
 from stepwatch.daemon.owners.slurm import MappingFolder
 from stepwatch.daemon.owners.sources import AssignmentSources
-from tests.support.kubelet import Pod
+from tests.support.servers.kubelet import Pod
 
 INSTRUMENTED = (kubelet,)  # which the daemon imports only when it needs it
 PID, POD = 7, Pod("vision", "train-0")

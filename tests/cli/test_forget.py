@@ -1,7 +1,7 @@
 """Cards that are lost or missing, as the running daemon and its command treat them."""
 
 from tests.daemon.devices.bus import plug
-from tests.support.nvml_double import NvmlDouble, h100
+from tests.support.hardware.nvml_double import NvmlDouble, h100
 
 
 def devices(daemon):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.daemon.devices.node import driver_processes
-from tests.support.nvml_double import NvmlDouble, h100, h100_with_mig, mig_instance
+from tests.support.hardware.nvml_double import NvmlDouble, h100, h100_with_mig, mig_instance
 from tests.support.waiting import wait_for
 
 

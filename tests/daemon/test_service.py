@@ -10,9 +10,9 @@ from stepwatch import protocol
 from stepwatch.exporters.reference import reference
 from tests.support.agents import connect, hello, report, step_until
 from tests.support.clock import SkewedClock
-from tests.support.nvml_double import NvmlDouble, h100, h100_with_mig, mig_instance
+from tests.support.hardware.nvml_double import NvmlDouble, h100, h100_with_mig, mig_instance
 from tests.support.processes import http_get
-from tests.support.prometheus import check_metrics
+from tests.support.servers.prometheus import check_metrics
 from tests.support.tools import ROOT
 
 GOLDEN = Path(__file__).with_name("golden.prom")

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import yaml
 
 from tests.support.processes import http_get
-from tests.support.prometheus import free_address
+from tests.support.servers.prometheus import free_address
 from tests.support.tools import ROOT, require_tool
 
 EXAMPLES = ROOT / "examples" / "monitoring"

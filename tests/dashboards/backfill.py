@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.support.prometheus import Prometheus, free_address
+from tests.support.servers.prometheus import Prometheus, free_address
 from tests.support.tools import require_tool
 
 

@@ -13,7 +13,7 @@ from stepwatch.records.snapshot import (
     StepHistogram,
     WorkloadStatus,
 )
-from tests.support.prometheus import render
+from tests.support.servers.prometheus import render
 
 GIB = 1 << 30
 BUSY = {"utilization": 0.95, "sm_active": 0.85, "power_watts": 600}

@@ -18,9 +18,9 @@ from stepwatch.records.devices import Device, DeviceProcess
 from stepwatch.records.job import JobFacts
 from tests.agent.ascend.jobs import start_job
 from tests.dashboards.queries import panel_queries, run
-from tests.support.ascend_double import IDLE, AscendDouble, processes
-from tests.support.kubelet import Kubelet, Pod
-from tests.support.prometheus import Prometheus
+from tests.support.hardware.ascend_double import IDLE, AscendDouble, processes
+from tests.support.servers.kubelet import Kubelet, Pod
+from tests.support.servers.prometheus import Prometheus
 from tests.support.tools import ROOT, require_tool
 from tests.support.waiting import wait_for
 

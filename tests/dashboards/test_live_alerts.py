@@ -6,9 +6,9 @@ import subprocess
 from tests.dashboards.alertmanager import running_alertmanager
 from tests.dashboards.promtool import BY_NAME
 from tests.support.loops import start_loop
-from tests.support.object_store import ObjectStore
 from tests.support.processes import line_of
-from tests.support.prometheus import Prometheus
+from tests.support.servers.object_store import ObjectStore
+from tests.support.servers.prometheus import Prometheus
 from tests.support.tools import require_tool
 
 SETTINGS = """

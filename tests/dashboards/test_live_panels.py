@@ -12,8 +12,8 @@ from tests.analysis.loops import exposed_all_reduce, slow_loader
 from tests.analysis.roofline.loops import products_and_additions
 from tests.dashboards.queries import choices, panel_queries, run
 from tests.dashboards.simulated_rank import SimulatedRank
-from tests.support.nvml_double import NvmlDouble, h100
-from tests.support.prometheus import Prometheus
+from tests.support.hardware.nvml_double import NvmlDouble, h100
+from tests.support.servers.prometheus import Prometheus
 from tests.support.waiting import wait_for
 
 SETTINGS = Settings(interval=0.5, prices={"h100": 3.0}, keep_labels=("cluster",), selector='job="stepwatch"')

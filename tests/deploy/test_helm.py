@@ -17,10 +17,10 @@ from stepwatch.dashboards.settings import Settings
 from tests.deploy.operator_crds import CRDS
 from tests.deploy.pod_runner import PodRunner
 from tests.support.cgroups import require_namespaces
-from tests.support.kubelet import Kubelet, Pod
-from tests.support.kubernetes import Cluster
-from tests.support.nvml_double import NvmlDouble, h100
+from tests.support.hardware.nvml_double import NvmlDouble, h100
 from tests.support.processes import new_node
+from tests.support.servers.kubelet import Kubelet, Pod
+from tests.support.servers.kubernetes import Cluster
 from tests.support.tools import ROOT, missing, require_tool
 
 pytestmark = pytest.mark.timeout(400)

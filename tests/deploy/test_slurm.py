@@ -10,8 +10,8 @@ import pytest
 
 from stepwatch.cli.run import with_agent
 from stepwatch.daemon.owners.slurm import MappingFolder
+from tests.support.hardware.nvml_double import NvmlDouble, h100
 from tests.support.node_parts import AGENT
-from tests.support.nvml_double import NvmlDouble, h100
 from tests.support.processes import JOBS
 from tests.support.tools import ROOT, require_tool
 

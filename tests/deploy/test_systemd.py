@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.nvml_double import NvmlDouble, h100
+from tests.support.hardware.nvml_double import NvmlDouble, h100
 from tests.support.processes import JOBS
 from tests.support.tools import ROOT, require_tool
 

@@ -5,10 +5,10 @@ import signal
 from prometheus_client.parser import text_string_to_metric_families
 
 from stepwatch.records.snapshot import Health, Snapshot
-from tests.support.kubelet import Kubelet, Pod
+from tests.support.hardware.nvml_double import GIB, MIB, NvmlDouble, h100, h100_with_mig, mig_instance
 from tests.support.node_parts import gpu
-from tests.support.nvml_double import GIB, MIB, NvmlDouble, h100, h100_with_mig, mig_instance
-from tests.support.prometheus import Prometheus, render
+from tests.support.servers.kubelet import Kubelet, Pod
+from tests.support.servers.prometheus import Prometheus, render
 from tests.support.tools import corpus
 
 FILTER = '{instance=~"127.0.0.1:.*", gpu=~"0|1"}'

@@ -11,7 +11,7 @@ import pytest
 from tests.support.clock import SkewedClock
 from tests.support.http_clients import bearer
 from tests.support.processes import STEPWATCH, http_get, line_of, new_node
-from tests.support.prometheus import Prometheus, free_address
+from tests.support.servers.prometheus import Prometheus, free_address
 
 RULES = 'interval = "500ms"\nstraggler_for = "3s"\nstalled_for = "1s"\nkeep_firing_for = "0s"'
 pytestmark = pytest.mark.timeout(420)

@@ -12,7 +12,7 @@ import pytest
 from tests.support.loops import set_trouble, start_loop
 from tests.support.losses import assert_same_losses
 from tests.support.processes import line_of
-from tests.support.prometheus import Prometheus, check_metrics
+from tests.support.servers.prometheus import Prometheus, check_metrics
 
 
 def test_prometheus_sees_steps_windows_and_the_cause(node):

@@ -19,7 +19,7 @@ from stepwatch.records.devices import Device
 from stepwatch.records.peaks import Peaks, Rate
 from tests.analysis.roofline.loops import PRODUCT_FLOPS, PRODUCTS, products_and_additions
 from tests.dashboards.simulated_rank import SimulatedRank
-from tests.support.nvml_double import NvmlDouble, h100
+from tests.support.hardware.nvml_double import NvmlDouble, h100
 from tests.support.processes import calling
 
 H100 = "NVIDIA H100 80GB HBM3"

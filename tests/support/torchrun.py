@@ -1,4 +1,4 @@
-from tests.support.prometheus import free_address
+from tests.support.servers.prometheus import free_address
 
 
 def two_ranks():

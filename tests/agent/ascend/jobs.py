@@ -1,6 +1,6 @@
 """Starts `tests/jobs/on_npu.py`."""
 
-from tests.support.ascend_double import processes
+from tests.support.hardware.ascend_double import processes
 
 
 def start_job(node, daemon, double, chips, *, torch=False, **variables):

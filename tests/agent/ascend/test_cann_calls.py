@@ -10,7 +10,7 @@ from stepwatch.agent.frameworks import Framework
 from stepwatch.agent.job import Job
 from stepwatch.agent.tracers.ascend import capture, options
 from stepwatch.agent.tracers.ascend.cann import CannTracer
-from tests.support.ascend_double import AscendDouble
+from tests.support.hardware.ascend_double import AscendDouble
 from tests.support.processes import calling
 from tests.support.waiting import wait_for
 

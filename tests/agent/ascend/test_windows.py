@@ -10,7 +10,7 @@ import pytest
 from stepwatch import protocol
 from tests.agent.ascend.jobs import start_job
 from tests.support.agents import receive
-from tests.support.ascend_double import AscendDouble
+from tests.support.hardware.ascend_double import AscendDouble
 from tests.support.processes import STEPWATCH, line_of
 
 

@@ -6,7 +6,7 @@ import json
 import socket
 
 from tests.support.agents import connect, hello, judged, report, send_window
-from tests.support.object_store import ObjectStore
+from tests.support.servers.object_store import ObjectStore
 
 
 def test_a_runs_evidence_outlasts_an_outage_a_crash_and_the_quota_and_is_there_while_it_runs(node):

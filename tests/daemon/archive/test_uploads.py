@@ -15,8 +15,8 @@ from stepwatch.daemon.archive import addresses, uploader
 from stepwatch.daemon.archive.bucket import names_credentials
 from stepwatch.daemon.archive.outbox import Outbox, key_of
 from stepwatch.daemon.archive.uploader import Uploader
-from tests.support.object_store import ObjectStore
 from tests.support.processes import http_get
+from tests.support.servers.object_store import ObjectStore
 
 ALICE, BOB = 54321, 54322
 

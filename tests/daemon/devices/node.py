@@ -7,7 +7,7 @@ import psutil
 from msgspec.structs import asdict
 
 from stepwatch.daemon.devices.sampler import Sampler
-from tests.support.nvml_double import NvmlDouble
+from tests.support.hardware.nvml_double import NvmlDouble
 from tests.support.waiting import wait_for
 
 _NOT_READINGS = {

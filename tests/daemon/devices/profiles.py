@@ -4,7 +4,7 @@ import csv
 import re
 from xml.etree import ElementTree
 
-from tests.support.nvml_double import GIB, MIB, h100, mig_instance
+from tests.support.hardware.nvml_double import GIB, MIB, h100, mig_instance
 
 _UNITS = {"": 1, "C": 1, "W": 1, "%": 0.01, "MiB": MIB, "MHz": 1e6}
 _FLAGS = {"Yes": True, "No": False}

@@ -10,7 +10,7 @@ from stepwatch.daemon.devices.driver.supervisor import Supervisor
 from stepwatch.daemon.owners.device_ids import DeviceId, from_kubernetes
 from stepwatch.records.devices import DeviceProcess
 from tests.daemon.devices.node import readings
-from tests.support.ascend_double import IDLE, AscendDouble, processes
+from tests.support.hardware.ascend_double import IDLE, AscendDouble, processes
 from tests.support.waiting import wait_for
 
 MIB = 1 << 20

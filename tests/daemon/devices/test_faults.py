@@ -14,7 +14,7 @@ from stepwatch.daemon.devices.driver import supervisor
 from stepwatch.daemon.devices.sampler import Sampler
 from stepwatch.records.devices import Sweep
 from tests.daemon.devices.node import driver_processes, readings
-from tests.support.nvml_double import (
+from tests.support.hardware.nvml_double import (
     CRASH,
     DRIVER_NOT_LOADED,
     GPU_IS_LOST,

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.daemon.devices.bus import ASCEND_910B, H100, KUNPENG_ZIP, NVSWITCH, plug
-from tests.support.nvml_double import h100, h100_with_mig, mig_instance
+from tests.support.hardware.nvml_double import h100, h100_with_mig, mig_instance
 
 
 def listed(node):

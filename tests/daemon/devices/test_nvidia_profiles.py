@@ -5,7 +5,7 @@ import pytest
 from stepwatch.records.devices import DeviceProcess
 from tests.daemon.devices import profiles
 from tests.daemon.devices.node import readings
-from tests.support.nvml_double import GIB, NOT_SUPPORTED, UNKNOWN, h100
+from tests.support.hardware.nvml_double import GIB, NOT_SUPPORTED, UNKNOWN, h100
 from tests.support.tools import corpus
 
 COUNTERS = {name for name in h100() if name.endswith(("_active", "_occupancy", "_per_second"))}

@@ -7,7 +7,7 @@ from msgspec.structs import fields
 
 from stepwatch.records.devices import Device, DeviceProcess
 from tests.daemon.devices.node import readings
-from tests.support.nvml_double import (
+from tests.support.hardware.nvml_double import (
     FUNCTION_NOT_FOUND,
     GIB,
     NO_PERMISSION,

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from stepwatch.daemon.owners.attribution import in_host_pid_namespace
-from tests.support.nvml_double import GIB, NvmlDouble, h100
+from tests.support.hardware.nvml_double import GIB, NvmlDouble, h100
 from tests.support.processes import JOBS, STEPWATCH, http_get, line_of
 from tests.support.verdicts import blamed, has_verdict
 

@@ -9,8 +9,8 @@ import pytest
 from stepwatch.daemon import settings
 from stepwatch.daemon.owners import kubelet as client
 from stepwatch.daemon.owners import sources
-from tests.support.kubelet import Kubelet, Pod
-from tests.support.nvml_double import NvmlDouble, h100
+from tests.support.hardware.nvml_double import NvmlDouble, h100
+from tests.support.servers.kubelet import Kubelet, Pod
 
 
 @pytest.fixture

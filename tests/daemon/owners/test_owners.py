@@ -10,9 +10,9 @@ from stepwatch.daemon.owners.assignments import Assignment, pod_allocation
 from stepwatch.daemon.owners.attribution import Owners, agent_coverage
 from stepwatch.daemon.owners.device_ids import DeviceId, from_kubernetes, from_mapping_file
 from stepwatch.records.devices import Allocation, DeviceProcess
-from tests.support.fake_proc import FakeProc
-from tests.support.kubelet import Pod
+from tests.support.hardware.fake_proc import FakeProc
 from tests.support.node_parts import gpu
+from tests.support.servers.kubelet import Pod
 
 POD = Pod("vision", "train-0")
 ID, UID = POD.container_id, POD.uid

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from stepwatch.daemon.owners.attribution import in_host_pid_namespace
-from tests.support.kubelet import Kubelet, Pod
+from tests.support.hardware.nvml_double import GIB, NvmlDouble, h100
 from tests.support.node_parts import AGENT
-from tests.support.nvml_double import GIB, NvmlDouble, h100
+from tests.support.servers.kubelet import Kubelet, Pod
 
 DAEMON = Pod("monitoring", "stepwatch")
 

@@ -29,7 +29,7 @@ from tests.support.agents import (
 )
 from tests.support.http_clients import bearer, fetch
 from tests.support.processes import Node, new_node
-from tests.support.prometheus import check_metrics
+from tests.support.servers.prometheus import check_metrics
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ from stepwatch.daemon.settings import load
 from stepwatch.daemon.workloads.registry import Workloads
 from stepwatch.exporters.prometheus import SnapshotCollector
 from tests.support.agents import ask, connect, hello, judged, receive, report, send_window, window
-from tests.support.fake_proc import FakeProc
+from tests.support.hardware.fake_proc import FakeProc
 from tests.support.http_clients import address_of
 from tests.support.node_parts import gpu
 from tests.support.processes import calling

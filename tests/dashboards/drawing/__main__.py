@@ -20,8 +20,8 @@ from tests.dashboards.backfill import BackfilledPrometheus
 from tests.dashboards.drawing import checks, fleet
 from tests.dashboards.drawing.server import handler
 from tests.dashboards.promtool import input_series, recorded
-from tests.support.browser import Tab, chromium
 from tests.support.processes import new_node
+from tests.support.servers.browser import Tab, chromium
 from tests.support.tools import ROOT
 
 SETTINGS = Settings(prices={"h100": 3.0}, currency="EUR", archive_url=checks.ARCHIVE)

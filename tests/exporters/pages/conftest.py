@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.support.browser import Tab, chromium
+from tests.support.servers.browser import Tab, chromium
 
 
 @pytest.fixture(scope="package")

@@ -11,8 +11,8 @@ from stepwatch.daemon.web.pages import WINDOWS_ON_A_PAGE
 from tests.analysis import loops
 from tests.analysis.simulation import window
 from tests.exporters.pages.made_up_runs import night, store_run
+from tests.support.hardware.nvml_double import NvmlDouble, h100
 from tests.support.http_clients import link_of
-from tests.support.nvml_double import NvmlDouble, h100
 from tests.support.stored_windows import stored
 from tests.support.waiting import wait_for
 

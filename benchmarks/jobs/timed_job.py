@@ -12,7 +12,7 @@ from itertools import pairwise
 import torch
 
 import stepwatch
-from benchmarks.loops import ON_GPU, Loop, finished_at
+from benchmarks.jobs.loops import ON_GPU, Loop, finished_at
 from stepwatch.agent import api, sampler
 
 ALONE_SECONDS, SETTLING_SECONDS, TIMERS_SECONDS = 10, 2, 15

@@ -14,7 +14,7 @@ import obstore
 from obstore.store import S3Store
 
 from tests.support.processes import http_get
-from tests.support.prometheus import free_address
+from tests.support.servers.prometheus import free_address
 from tests.support.tools import require_tool
 
 BUCKET, PREFIX = "evidence", "stepwatch"

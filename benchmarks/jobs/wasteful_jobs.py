@@ -1,4 +1,4 @@
-"""The jobs of `lost_time.py`: `python -m benchmarks.wasteful_jobs JOB`. Each runs until it is ended.
+"""The jobs of `lost_time.py`: `python -m benchmarks.jobs.wasteful_jobs JOB`. Each runs until it is ended.
 
 A job touches no device until the file `JOB.go` appears. It prints the start and the end of each stall.
 """
@@ -44,7 +44,7 @@ def for_seconds(seconds):
 
 
 def transformer(trains=True):
-    from benchmarks.loops import Loop
+    from benchmarks.jobs.loops import Loop
 
     return Loop("GPU-bound", trains)
 
@@ -119,7 +119,7 @@ def generation():
 
 
 def batch_inference():
-    from benchmarks.loops import DEVICE
+    from benchmarks.jobs.loops import DEVICE
 
     width = 8192 if torch.cuda.is_available() else 256
     model = nn.Sequential(*(nn.Linear(width, width) for _ in range(4))).to(DEVICE).eval()

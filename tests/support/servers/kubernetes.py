@@ -4,7 +4,7 @@ import json
 import secrets
 import subprocess
 
-from tests.support.prometheus import free_address
+from tests.support.servers.prometheus import free_address
 from tests.support.tools import require_tool
 
 

@@ -1,0 +1,1 @@
+"""Doubles of the drivers and of the kernel's files."""
