@@ -32,7 +32,7 @@ class Steps:
         self._backward_task = private.backward_task()
         self._framework = framework
         self._gradient: tuple[int, int, Callable[[], Any], int | None, bool] | None = None
-        self._loaders: dict[int, Loader] = {}
+        self._loaders: dict[int, tuple[weakref.ref[Any] | None, Loader]] = {}
         self._iterator = weakref.ref(self)  # the latest, and in `_loader` what it reads from
         self._loader = Loader({})
         # For the hooks' usual case: the iterator whose batches the recorder adds up, and its batch size.
@@ -107,8 +107,10 @@ class Steps:
         settings = {name: value for name, value in settings.items() if type(value) in (int, bool)}
         if len(self._loaders) >= 64:
             self._loaders.clear()
-        if (loader := self._loaders.get(id(sampler))) is None or loader.settings != settings:
-            loader = self._loaders[id(sampler)] = Loader(settings)
+        owner, loader = self._loaders.get(id(sampler), (None, None))
+        # A new sampler may lie where an old one did. A list has no weak reference to tell that by.
+        if loader is None or loader.settings != settings or (owner and owner() is not sampler):
+            self._loaders[id(sampler)] = ask(weakref.ref, sampler), (loader := Loader(settings))
         self._iterator, self._loader = ask(weakref.ref, iterator) or weakref.ref(self), loader
         self.epochs = self._epochs.get(iterator)
 
