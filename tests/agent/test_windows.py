@@ -55,9 +55,10 @@ def test_no_window_opens_inside_an_operator_that_began_in_another(loop):
             assert loop.windows.open is None and not loop.windows.results
             return value + 1
 
-    for _ in range(20):
+    native_apply = super(torch.autograd.Function, InnerLoop).apply  # torch 2.16 has no other
+    for apply in (InnerLoop.apply, native_apply) * 10:
         loop.open_window(units=3)
-        InnerLoop.apply(loop.batch)
+        apply(loop.batch)
 
 
 @in_job

@@ -1,5 +1,6 @@
 """torch: the hooks, and what it knows about the job."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -59,10 +60,11 @@ class Torch(Framework):
 
     def may_open_window(self) -> bool:
         """An operator that spans two windows corrupts the heap, so none opens inside one."""
-        functions = (
-            (each.f_globals.get("__name__"), each.f_code.co_name) for each in outwards(sys._getframe(1))
-        )
-        return not (inside_torch() or private.CUSTOM_FUNCTION_FRAME in functions)
+        running = {id(frame.f_code) for frame in outwards(sys._getframe(1))}
+        # A custom function is one too. Since `apply` may be native, only its `forward` has a frame.
+        forwards = (inspect.unwrap(each.forward) for each in hooks.subclasses(self._torch.autograd.Function))
+        codes = {id(getattr(each, "__code__", None)) for each in forwards}
+        return not (inside_torch() or running & codes)
 
     def may_close_window(self) -> bool:
         """torch's native code would go on to use the profiler's state after it was freed."""

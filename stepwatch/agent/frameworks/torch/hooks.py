@@ -106,7 +106,7 @@ def _wrap_step(original: Any, agent: Agent, steps: Steps) -> Any:
     """A public step hook would break torch.compile's graph, or count nothing inside it."""
     # `stepwatch.start()` may come after optimisers were made.
     base = sys.modules["torch"].optim.Optimizer
-    used = [kind for kind in _subclasses(base) if getattr(vars(kind).get("step"), "hooked", False)]
+    used = [kind for kind in subclasses(base) if getattr(vars(kind).get("step"), "hooked", False)]
     for kind in used:
         kind.step = around_optimizer(kind.step, agent, steps)
         pickling.keep_picklable(kind)
@@ -199,5 +199,5 @@ def _make_way_for(cupti_user: str, agent: Agent) -> None:
         cupti.share_with_proton()
 
 
-def _subclasses(kind: Any) -> set[Any]:
-    return {found for child in kind.__subclasses__() for found in (child, *_subclasses(child))}
+def subclasses(kind: Any) -> set[Any]:
+    return {found for child in kind.__subclasses__() for found in (child, *subclasses(child))}

@@ -91,7 +91,6 @@ SKIP_CODE = Name("torch", "_C._dynamo.eval_frame.skip_code")
 MODULE_FRAME = "_call_impl"
 WORKER_FRAME = "_worker_loop"
 WAIT_FOR_WORKERS_FRAME = "_try_get_data"
-CUSTOM_FUNCTION_FRAME = ("torch.autograd.function", "apply")
 
 
 def hide_from_dynamo(code: CodeType, callees: bool) -> None:
