@@ -19,8 +19,11 @@ _ESCAPE_OR_BACKSLASH = re.compile(
 )
 # A copy that took no time has an infinite bandwidth.
 _NOT_A_NUMBER = re.compile(rb'":\s*-?(?:inf|Infinity|nan|NaN)(?=\s*[,}])')
-# torch writes an event's name as it is, between its category and its process.
-_NAME = re.compile(rb'("cat": *"\w*",\s*"name": *")((?:(?!"cat":).)*?)(?=",\s*"pid":)')
+# torch writes some texts as they are: an event's name, and the place from which Python made a call.
+_RAW_TEXTS = (
+    re.compile(rb'("cat": *"\w*",\s*"name": *")((?:(?!"cat":).)*?)(?=",\s*"pid":)'),
+    re.compile(rb'("CallFrom": *")((?:(?!"CallFrom":).)*?)(?=:\d+"\s*[,}])'),
+)
 # In any other text, a quote that has no JSON punctuation on either side.
 _STRAY_QUOTE = re.compile(rb'(?<=[^ {\[,:\\]) *"(?! *[,:}\]])')
 
@@ -52,8 +55,9 @@ def _mend_characters(data: bytes | bytearray) -> bytes:
 
 
 def _mend_quotes(data: bytes | bytearray) -> bytes:
-    text = _NAME.sub(lambda match: match[1] + _with_quotes_escaped(match[2]), data)
-    return _STRAY_QUOTE.sub(lambda match: match[0][:-1] + b'\\"', text)
+    for pattern in _RAW_TEXTS:
+        data = pattern.sub(lambda match: match[1] + _with_quotes_escaped(match[2]), data)
+    return _STRAY_QUOTE.sub(lambda match: match[0][:-1] + b'\\"', data)
 
 
 def _with_quotes_escaped(name: bytes) -> bytes:

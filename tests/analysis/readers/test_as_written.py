@@ -32,7 +32,13 @@ def test_torchs_own_export_is_read_with_quotes_in_its_names(tmp_path):
             with torch.profiler.record_function(name):
                 eval(work)
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
-    assert {row.name for row in analyze_file(tmp_path / "trace.json").sections} == set(NAMES)
+    names = {row.name for row in analyze_file(tmp_path / "trace.json").sections}
+    assert names in (set(NAMES), {name.replace('"', "'") for name in NAMES})  # torch 2.16 swaps them itself
+
+
+def test_quotes_in_the_file_that_made_a_call_are_read(analyze):
+    written = '"CallFrom": "{"mode": "fast"}:1", "device": 0'
+    assert analyze(TRACE.replace('"device": 0', written)) == analyze(TRACE)
 
 
 def test_a_stray_quote_in_any_other_text_is_read(analyze):

@@ -88,7 +88,9 @@ def test_reading_takes_a_fraction_of_the_files_size(tmp_path):
 def large(tmp_path, monkeypatch):
     """110 MB of kernels, of which the first 2 MB count as small."""
     monkeypatch.setattr(source, "SMALL_BYTES", 2 << 20)
-    kernels = b'{"ph":"X","cat":"kernel","name":"k","ts":5000,"dur":9},%b' % (b" " * 500) * 2000
+    dice = random.Random(0)  # the file must be much larger than what gzip reads ahead
+    gaps = (bytes(dice.choices(b" \n", k=500)) for _ in range(2000))
+    kernels = b"".join(b'{"ph":"X","cat":"kernel","name":"k","ts":5000,"dur":9},' + gap for gap in gaps)
     (tmp_path / "t.gz").write_bytes(gzip.compress(b'{"traceEvents":[') + gzip.compress(kernels, 1) * 100)
     return tmp_path / "t.gz"
 
