@@ -41,6 +41,7 @@ DEVICE_FAULTS = {
 FAULTS = dict.fromkeys(HOST_FAULTS + RANK_FAULTS, ("mlp", "convnet"))
 FAULTS |= dict.fromkeys(HEALTHY, ("mlp", "convnet", "transformer"))
 QUOTA_CORES = 0.3
+VERDICT_SECONDS = 4  # in which the daemon takes a window in
 
 
 def source_of(fault):
@@ -60,7 +61,10 @@ def run(fault, model, seconds, *mended):
         blocking = {"CUDA_LAUNCH_BLOCKING": 1} if fault == "launch_blocking" and not mended else {}
         job = node.start([*command, fault, model, *mended], {"GLOO_SOCKET_IFNAME": "lo", **blocking})
         job.wait_for_output(r"step \d")
-        time.sleep(seconds)
+        time.sleep(seconds - VERDICT_SECONDS)
+        if fault in DEVICE_FAULTS:  # slow steps put the first window off
+            job.wait_for(lambda: daemon.workload()["windows"], "a window")
+        time.sleep(VERDICT_SECONDS)
         ends = [float(end) for end in re.findall(r"step (\S+)\n", job.output)]
         late = [end for end in ends if end > ends[0] + seconds / 2]
         return daemon.workload(rank=0), (late[-1] - late[0]) / (len(late) - 1)
