@@ -62,8 +62,8 @@ def run(fault, model, seconds, *mended):
         job = node.start([*command, fault, model, *mended], {"GLOO_SOCKET_IFNAME": "lo", **blocking})
         job.wait_for_output(r"step \d")
         time.sleep(seconds - VERDICT_SECONDS)
-        if fault in DEVICE_FAULTS:  # slow steps put the first window off
-            job.wait_for(lambda: daemon.workload()["windows"], "a window")
+        if fault in (*DEVICE_FAULTS, *RANK_FAULTS):  # slow steps put the first window off
+            job.wait_for(lambda: all(each["windows"] for each in daemon.status()["workloads"]), "windows")
         time.sleep(VERDICT_SECONDS)
         ends = [float(end) for end in re.findall(r"step (\S+)\n", job.output)]
         late = [end for end in ends if end > ends[0] + seconds / 2]

@@ -27,9 +27,9 @@ def compare_peers(workloads: Iterable[Workload], now: float, settings: Settings)
 
 
 def _awaits_windows(ranks: Sequence[Workload], now: float) -> bool:
-    """After a slowdown, a rank whose new window is still on its way would seem to wait least."""
+    """A rank whose window is still on its way would be left out, or after a slowdown seem to wait least."""
     latest = [each.diagnosis.analyses[-1] for each in ranks if each.diagnosis.analyses]
-    if not latest or keep_step(*latest):
+    if not latest or (len(latest) == len(ranks) and keep_step(*latest)):
         return False
     newest = max((window.closed_at for each in ranks for window in each.windows.latest), default=0.0)
     return now + ranks[0].epoch - newest < SLOWEST_ANALYSIS_SECONDS
