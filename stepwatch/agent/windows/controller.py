@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 BOUNDARIES_BETWEEN_WINDOWS = 6
 MEMORY_GROWTH_LIMIT_BYTES = 1 << 30
 YIELD_SECONDS = 10.0
-RETRY_EVERY = 16  # steps, so that ranks which try a window again open it together
 
 now_ns = time.perf_counter_ns
 
@@ -355,8 +354,7 @@ class WindowController:
             trace.close()
             self._job_grows = True
             self._rest()
-            every = min(request.every, RETRY_EVERY)
-            self.ask(request._replace(every=every, offset=request.offset % every))
+            self.ask(request)  # at its next turn, so that ranks open it together again
         elif size > request.max_trace_bytes:
             trace.close()
             self._finish(request, first_step, "too_large", f"{size} bytes", cost)
