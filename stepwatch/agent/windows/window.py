@@ -69,9 +69,8 @@ class Window:
                 began = time.thread_time()
                 self._growth.measure()
                 interval = max(WATCH_SECONDS, WATCH_TO_MEASURE * (time.thread_time() - began))
-                if self.ending is None and self._is_vouched():
-                    self._jobs_bytes += self._bytes
-                self._jobs_bytes = min(self._jobs_bytes, self._growth.bytes)
+                grown, is_own = self._growth.bytes, self.ending is None and self._is_vouched()
+                self._jobs_bytes = grown if is_own else min(self._jobs_bytes, grown)
             if self.ending is None and now_ns() > self._deadline:
                 self.ending = "time"
             if self.ending is None and self._bytes > self.request.max_event_bytes:

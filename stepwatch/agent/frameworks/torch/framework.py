@@ -60,11 +60,12 @@ class Torch(Framework):
 
     def may_open_window(self) -> bool:
         """An operator that spans two windows corrupts the heap, so none opens inside one."""
+        if inside_torch():
+            return False
         running = {id(frame.f_code) for frame in outwards(sys._getframe(1))}
         # A custom function is one too. Since `apply` may be native, only its `forward` has a frame.
         forwards = (inspect.unwrap(each.forward) for each in hooks.subclasses(self._torch.autograd.Function))
-        codes = {id(getattr(each, "__code__", None)) for each in forwards}
-        return not (inside_torch() or running & codes)
+        return running.isdisjoint(id(getattr(each, "__code__", None)) for each in forwards)
 
     def may_close_window(self) -> bool:
         """torch's native code would go on to use the profiler's state after it was freed."""
