@@ -32,8 +32,9 @@ def test_torchs_own_export_is_read_with_quotes_in_its_names(tmp_path):
             with torch.profiler.record_function(name):
                 eval(work)
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
-    names = {row.name for row in analyze_file(tmp_path / "trace.json").sections}
-    assert names in (set(NAMES), {name.replace('"', "'") for name in NAMES})  # torch 2.16 swaps them itself
+    swaps = "layer 'a'" in (tmp_path / "trace.json").read_text()  # as torch 2.16 does
+    written = {name.replace('"', "'") if swaps else name for name in NAMES}
+    assert {row.name for row in analyze_file(tmp_path / "trace.json").sections} == written
 
 
 def test_quotes_in_the_file_that_made_a_call_are_read(analyze):
