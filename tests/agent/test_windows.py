@@ -185,6 +185,14 @@ def test_a_window_ends_when_its_events_fill_their_memory(loop):
         assert record["unit"] == "fragment" and 5_000 < count(trace, "cpu_op") < 60_000
 
 
+def window_at_usual_pace(loop, step, **options):
+    for _ in range(50):
+        step()
+    loop.agent.timers.restart_baseline()
+    step()
+    return loop.window(step, **options)
+
+
 @in_job
 def test_a_steps_own_memory_does_not_cut_its_window_short(loop):
     def step():
@@ -195,11 +203,7 @@ def test_a_steps_own_memory_does_not_cut_its_window_short(loop):
         del activations
         loop.steps()
 
-    for _ in range(50):
-        step()
-    loop.agent.timers.restart_baseline()
-    step()
-    message, record, _ = loop.window(step, max_event_bytes=4 << 20)
+    message, record, _ = window_at_usual_pace(loop, step, max_event_bytes=4 << 20)
     assert (message["outcome"], record["unit"], message["units"]) == ("ok", "step", 3)
 
 
@@ -213,11 +217,7 @@ def test_memory_that_the_job_keeps_from_step_to_step_does_not_cut_its_window_sho
         time.sleep(0.03)
         loop.steps()
 
-    for _ in range(50):
-        step()
-    loop.agent.timers.restart_baseline()
-    step()
-    message, record, _ = loop.window(step, units=7, max_event_bytes=8 << 20)
+    message, record, _ = window_at_usual_pace(loop, step, units=7, max_event_bytes=8 << 20)
     assert (message["outcome"], record["unit"], message["units"]) == ("ok", "step", 7)
 
 

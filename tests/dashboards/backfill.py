@@ -10,20 +10,10 @@ class BackfilledPrometheus(Prometheus):
     """`histories` are files in OpenMetrics text. It scrapes nothing unless `config` says so."""
 
     def __init__(self, node, histories, config="{}", flags=()):
-        data, address = node.folder / "blocks", free_address()
-        self.url = f"http://{address}"
+        data = node.folder / "blocks"
         for history in histories:
             command = [require_tool("promtool"), "tsdb", "create-blocks-from", "openmetrics"]
             subprocess.run(
                 [*command, "--max-block-duration=18h", history, data], check=True, capture_output=True
             )
-        self.process = node.start(
-            [
-                require_tool("prometheus"),
-                f"--config.file={node.script(config, 'prometheus.yml')}",
-                f"--storage.tsdb.path={data}",
-                f"--web.listen-address={address}",
-                *flags,
-            ]
-        )
-        self.process.wait_for_output("Server is ready")
+        self._start(node, free_address(), node.script(config, "prometheus.yml"), data, flags)

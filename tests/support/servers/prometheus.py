@@ -31,7 +31,6 @@ class Prometheus:
 
     def __init__(self, node, daemons, *, flags=(), labels=None, honor_labels=False, **config):
         address = free_address()
-        self.url = f"http://{address}"
         targets = [daemon.url.removeprefix("http://") for daemon in daemons]
         scrape = {
             "job_name": "stepwatch",
@@ -44,11 +43,15 @@ class Prometheus:
         (folder / "config.yml").write_text(
             json.dumps({"global": timing, "scrape_configs": [scrape], **config})
         )
+        self._start(node, address, folder / "config.yml", folder / "data", flags)
+
+    def _start(self, node, address, config, data, flags):
+        self.url = f"http://{address}"
         self.process = node.start(
             [
                 require_tool("prometheus"),
-                f"--config.file={folder / 'config.yml'}",
-                f"--storage.tsdb.path={folder / 'data'}",
+                f"--config.file={config}",
+                f"--storage.tsdb.path={data}",
                 f"--web.listen-address={address}",
                 *flags,
             ]
