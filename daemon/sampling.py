@@ -17,7 +17,7 @@ log = logging.getLogger("stepwatch")
 
 
 class Sampling:
-    """The `sample_` methods block, so they run on worker threads, each on one at a time."""
+    """The methods block, so they run on worker threads, each on one at a time."""
 
     def __init__(self, settings: Settings) -> None:
         self.sweep = Sweep()
@@ -36,11 +36,11 @@ class Sampling:
         self._processes = ProcessWatcher()
         self._states: dict[str, str] = {}
 
-    def sample_devices(
-        self, agents: Mapping[str, Collection[str]], in_detail: Collection[str], settings: Settings
-    ) -> None:
+    def sample_devices(self, in_detail: Collection[str]) -> Sweep:
+        return self.sampler.sample(in_detail)
+
+    def attribute(self, sweep: Sweep, agents: Mapping[str, Collection[str]], settings: Settings) -> None:
         """`agents` has the owners of the training processes on each device."""
-        sweep = self.sampler.sample(in_detail)
         devices, holders = self._owners.attribute(
             sweep.devices, self.schedulers.assignments, agents, settings
         )

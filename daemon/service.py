@@ -33,7 +33,6 @@ from stepwatch.daemon.store.suspensions import Suspensions
 from stepwatch.daemon.store.windows import Store
 from stepwatch.daemon.web.server import WebServer
 from stepwatch.daemon.workloads.registry import Workloads
-from stepwatch.records.devices import Sweep
 from stepwatch.records.snapshot import Health, Snapshot
 
 log = logging.getLogger("stepwatch")
@@ -62,7 +61,6 @@ class Daemon:
         self._stored_peaks = StoredPeaks(self.settings.state_dir)
         self._peaks = self._stored_peaks.by_uuid()
         self._systemd = systemd.Notifier()
-        self._sweep = Sweep()
         self._device_turn = asyncio.Lock()
 
     async def run(self) -> None:
@@ -194,10 +192,12 @@ class Daemon:
     async def _sample_devices(self) -> None:
         sampling, workloads = self._sampling, self._workloads
         async with self._device_turn:
-            owners, in_detail = workloads.owners_by_device(), workloads.devices_in_detail(time.monotonic())
-            await asyncio.to_thread(sampling.sample_devices, owners, in_detail, self.settings)
-            self._sweep = workloads.without_profiled_readings(sampling.sweep, time.monotonic())
-            workloads.advance(self._sweep.devices, time.monotonic(), self.settings, sampling.usage)
+            in_detail = workloads.devices_in_detail(time.monotonic())
+            sweep = await asyncio.to_thread(sampling.sample_devices, in_detail)
+            # First, since each owner's utilisation is worked out from the device's.
+            sweep = workloads.without_profiled_readings(sweep, time.monotonic())
+            await asyncio.to_thread(sampling.attribute, sweep, workloads.owners_by_device(), self.settings)
+            workloads.advance(sampling.sweep.devices, time.monotonic(), self.settings, sampling.usage)
             self._runs.advance(time.monotonic())
             self._publish()
 
@@ -212,7 +212,7 @@ class Daemon:
         self._sampling.sample_host(pids)
 
     async def _find_holders(self) -> None:
-        await self._outside.look(self._sweep.devices, self.settings)
+        await self._outside.look(self._sampling.sweep.devices, self.settings)
 
     async def _sample_outside(self) -> None:
         await self._outside.sample(self.settings)
@@ -229,7 +229,7 @@ class Daemon:
 
     def _publish(self) -> None:
         now, sampling = time.monotonic(), self._sampling
-        coverage = agent_coverage(self._sweep.devices, self._workloads.owners_by_device())
+        coverage = agent_coverage(sampling.sweep.devices, self._workloads.owners_by_device())
         self.snapshot = Snapshot(
             taken_at=now,
             health=Health(
@@ -241,8 +241,8 @@ class Daemon:
                 refusals=dict(self._clients.refusals),
                 stored_trace_bytes=self._intake.stored_bytes,
             ),
-            devices=self._sweep.devices,
-            sources=(*self._sweep.sources, sampling.host_source, *self._archive.sources),
+            devices=sampling.sweep.devices,
+            sources=(*sampling.sweep.sources, sampling.host_source, *self._archive.sources),
             holders=sampling.holders,
             host=sampling.host and replace(sampling.host, agent_coverage=coverage),
             workloads=tuple(workload.snapshot(now) for workload in self._workloads.workloads),

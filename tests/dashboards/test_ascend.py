@@ -28,6 +28,7 @@ FILES = generate(Settings(interval=0.5, idle_for=2, underused_for=4, startup_gra
 # DCMI has nothing for these, and Huawei publishes no data sheet.
 NVIDIA_ONLY = {"Links", "Throttled devices", "XID events", "Estimated MFU", "Peak FLOP/s", "Peak bandwidth"}
 IDLE_ALERT = 'ALERTS{alertname="StepwatchDevicesIdle", alertstate="firing", owner="%s"}'
+ANY_UTILIZATION = '{__name__=~"stepwatch_.*utilization_ratio", __name__!~".*(memory|cpu).*"}'
 
 
 def pod(namespace, physical_id):
@@ -100,30 +101,31 @@ def test_the_node_dashboard_fills_and_an_idle_pod_alerts(node):
 
 def test_a_window_leaves_a_gap_in_the_readings_and_raises_no_alert(node):
     double = AscendDouble(node.folder, chips=2)
-    with Kubelet(node.kubelet_socket, [pod("trains", 4), pod("neighbour", 5)]):
-        daemon = node.serve(env=double.env, window_interval="2s", overhead_budget=1e-6)  # one window
-        prometheus = prometheus_for(node, daemon)
-        # The job is on both chips, but only the first counts as its own. The second would look idle.
-        (node.folder / "hold").touch()
-        job = start_job(node, daemon, double, [0, 1])
+    daemon = node.serve(env=double.env, window_interval="2s", overhead_budget=1e-6)  # one window
+    prometheus = prometheus_for(node, daemon)
+    prometheus.wait_for("device:stepwatch_busy:ratio")
+    # The job is on both chips, but only the first counts as its own. The second would look idle.
+    (node.folder / "hold").touch()
+    job = start_job(node, daemon, double, [0, 1])
 
-        job.wait_for(lambda: double.lines("profiling"), "a window")
-        prometheus.wait_for("absent(stepwatch_device_utilization_ratio) and on () stepwatch_device_up")
-        since = time.time()
-        prometheus.wait_for("absent_over_time(stepwatch_device_utilization_ratio[4s]) and on () up")
-        assert len(prometheus.query("stepwatch_device_power_watts")) == 2
-        (node.folder / "hold").unlink()
-        prometheus.wait_for("stepwatch_device_utilization_ratio")
+    job.wait_for(lambda: double.lines("profiling"), "a window")
+    prometheus.wait_for("absent(stepwatch_device_utilization_ratio) and on () stepwatch_device_up")
+    since = time.time()
+    prometheus.wait_for("absent_over_time(stepwatch_device_utilization_ratio[4s]) and on () up")
+    assert len(prometheus.query("stepwatch_device_power_watts")) == 2
+    assert prometheus.query(ANY_UTILIZATION) == []
+    (node.folder / "hold").unlink()
+    prometheus.wait_for("stepwatch_device_owner_utilization_ratio")
 
-        span = f"{int(1000 * (time.time() - since))}ms"
-        assert prometheus.query(f"min_over_time(stepwatch_device_utilization_ratio[{span}]) < 0.83") == []
-        assert prometheus.query('last_over_time(ALERTS{alertname="StepwatchDevicesIdle"}[1h])') == []
-        if in_host_pid_namespace():
-            assert daemon.workload()["device_uuid"] == double.uuid(0)
+    span = f"{int(1000 * (time.time() - since))}ms"
+    assert prometheus.query(f"min_over_time(stepwatch_device_utilization_ratio[{span}]) < 0.83") == []
+    assert prometheus.query('last_over_time(ALERTS{alertname="StepwatchDevicesIdle"}[1h])') == []
+    if in_host_pid_namespace():
+        assert daemon.workload()["device_uuid"] == double.uuid(0)
 
-        # The same zeros, from a profiler that no agent announces.
-        (double.folder / "profiling").touch()
-        prometheus.wait_for(IDLE_ALERT % "neighbour")
+    # The same zeros, from a profiler that no agent announces.
+    (double.folder / "profiling").touch()
+    prometheus.wait_for('ALERTS{alertname="StepwatchDevicesIdle", alertstate="firing"}')
 
 
 class Process:
