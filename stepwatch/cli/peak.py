@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
@@ -26,7 +26,7 @@ from stepwatch.daemon.devices.vendors import vendor_of
 from stepwatch.daemon.store.peaks import StoredPeaks, save_peaks
 from stepwatch.peak import ARITHMETICS, LINKS, cutlass_profiler
 from stepwatch.peak.choice import choose, use_of
-from stepwatch.peak.meter import READING_SECONDS, as_the_daemon_does
+from stepwatch.peak.meter import READING_SECONDS
 from stepwatch.records.devices import Device, Sweep
 from stepwatch.records.peaks import Peaks
 from stepwatch.text import printable
@@ -70,7 +70,7 @@ def command(
         if not (force or from_cutlass):
             _refuse_if_in_use(sample, chosen)
     if by_torch:
-        results = list(_measure(chosen, wanted, seconds))
+        results = _measure(chosen, wanted, seconds)
     else:
         results = [_by_cutlass(each, from_cutlass) for each in chosen]
     if as_json:
@@ -121,22 +121,17 @@ def _refuse_if_in_use(sample: Callable[[], Sweep], chosen: list[Device]) -> None
             )
 
 
-def _measure(chosen: list[Device], wanted: Sequence[str], seconds: float) -> Iterator[Peaks]:
-    from stepwatch.peak.measure import Benchmark
+def _measure(chosen: list[Device], wanted: Sequence[str], seconds: float) -> list[Peaks]:
+    from stepwatch.peak.measure import measure
     from stepwatch.peak.targets import targets_for
 
     try:
         targets = targets_for(chosen)
     except LookupError as error:
         raise UserError(str(error), status=1) from None
-    for target in targets:
-        benchmark = Benchmark(target, seconds, partial(_show, each := target.identity))
-        peaks = benchmark.run(wanted)
-        if each.kind == "gpu" and "tensor_active" not in each.unsupported:
-            with as_the_daemon_does(each) as read:
-                peaks = benchmark.calibrated(peaks, read)
-        show_progress()
-        yield peaks
+    results = measure(targets, wanted, seconds, _show)
+    show_progress()
+    return results
 
 
 def _by_cutlass(device: Device, results: Path | None) -> Peaks:

@@ -1,16 +1,18 @@
-"""Times the loads on one device."""
+"""Times the loads on each device."""
 
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
 
 import torch
-from msgspec.structs import replace
 
 from stepwatch.peak import ARITHMETICS, LINKS, loads
-from stepwatch.peak.meter import Read, rate_with, watching
+from stepwatch.peak.meter import Read, as_the_daemon_does, rate_with, watching
 from stepwatch.peak.targets import Target
+from stepwatch.records.devices import Device
 from stepwatch.records.peaks import Peaks, Rate
 
 _LONGEST_LAUNCH_SECONDS = 0.05  # after one this slow, the next size would take eight times as long
@@ -20,67 +22,87 @@ _BATCH_SECONDS = 0.1
 _ON_TENSOR_CORES = ("tf32", "fp16", "bf16", "fp8", "int8")
 _CALIBRATION_SECONDS = 1.3
 _SETTLING_SHARE = 0.25  # of a sustained run, in which the clock falls to what the power limit allows
+_SPARSE = "sparse_fp16"
+
+
+def measure(
+    targets: Sequence[Target],
+    wanted: Sequence[str],
+    seconds: float,
+    progress: Callable[[Device, str, float], None],
+) -> list[Peaks]:
+    stages = len(targets) * sum(1 + (name in ARITHMETICS) + (name in _ON_TENSOR_CORES) for name in wanted)
+    begun = count()
+
+    def announce(device: Device, stage: str) -> None:
+        progress(device, stage, next(begun) / stages)
+
+    benchmarks = [Benchmark(target, seconds, partial(announce, target.identity)) for target in targets]
+    for target, benchmark in zip(targets, benchmarks, strict=True):
+        benchmark.run([name for name in wanted if name != _SPARSE])
+        if target.identity.kind == "gpu" and "tensor_active" not in target.identity.unsupported:
+            with as_the_daemon_does(target.identity) as read:
+                benchmark.calibrate(read)
+    # Once a process has run a sparse product, its dense ones stay about 4% slower.
+    if _SPARSE in wanted:
+        for benchmark in benchmarks:
+            benchmark.run([_SPARSE])
+    return [benchmark.peaks for benchmark in benchmarks]
 
 
 class Benchmark:
-    def __init__(self, target: Target, seconds: float, progress: Callable[[str, float], None]) -> None:
+    """Each run adds its figures to `peaks`."""
+
+    def __init__(self, target: Target, seconds: float, announce: Callable[[str], None]) -> None:
         self._target = target
         self._read = target.meter()
         self._seconds = seconds
-        self._progress = progress
-        self._skipped: dict[str, str] = {}
+        self._announce = announce
+        self.peaks = Peaks(
+            uuid=target.identity.uuid,
+            device_name=target.identity.model,
+            measured_at=time.time(),
+            tool=f"torch {torch.__version__}",
+        )
 
-    def run(self, wanted: Sequence[str]) -> Peaks:
-        arithmetics = [name for name in ARITHMETICS if name in wanted]
-        links = [name for name in LINKS if name in wanted]
+    def run(self, wanted: Sequence[str]) -> None:
         self._target.select()
-        burst, sustained, bandwidth, sizes = {}, {}, {}, {}
+        sizes = {}
         # Bursts go first, while the device is cool.
-        for number, name in enumerate(arithmetics):
-            with self._stage(name, "burst", 0.15 * number / len(arithmetics)):
+        for name in (name for name in ARITHMETICS if name in wanted):
+            with self._stage(name, "burst"):
                 rates = list(self._bursts(name))
-                burst[name], sizes[name] = max(rates, key=lambda rate: rate.per_second), rates[-1].shape[0]
-        for number, name in enumerate(links):
-            with self._stage(name, "bandwidth", 0.15 + 0.1 * number / len(links)):
-                bandwidth[name] = self._sustain(
+                self.peaks.burst[name] = max(rates, key=lambda rate: rate.per_second)
+                sizes[name] = rates[-1].shape[0]
+        for name in (name for name in LINKS if name in wanted):
+            with self._stage(name, "bandwidth"):
+                self.peaks.bandwidth[name] = self._sustain(
                     loads.traffic(name, self._target), self._seconds / 3, self._read
                 )
-        for number, (name, size) in enumerate(sizes.items()):
-            with self._stage(name, "sustained", 0.25 + 0.55 * number / len(sizes)):
-                sustained[name] = self._sustain(
+        for name, size in sizes.items():
+            with self._stage(name, "sustained"):
+                self.peaks.sustained[name] = self._sustain(
                     loads.product(name, size, self._target), self._seconds, self._read
                 )
         self._target.release()
-        return Peaks(
-            uuid=self._target.identity.uuid,
-            device_name=self._target.identity.model,
-            measured_at=time.time(),
-            tool=f"torch {torch.__version__}",
-            burst=burst,
-            sustained=sustained,
-            bandwidth=bandwidth,
-            skipped=self._skipped,
-        )
 
-    def calibrated(self, peaks: Peaks, read: Read) -> Peaks:
-        """With shorter runs beside which `read` gives the tensor activity too."""
-        rates = {}
-        names = [name for name in _ON_TENSOR_CORES if name in peaks.sustained]
-        for number, name in enumerate(names):
-            with self._stage(name, "calibration", 0.8 + 0.2 * number / len(names)):
-                load = loads.product(name, peaks.sustained[name].shape[0], self._target)
-                rates[name] = self._sustain(load, min(self._seconds, _CALIBRATION_SECONDS), read)
-        return replace(peaks, calibration=rates)
+    def calibrate(self, read: Read) -> None:
+        """Shorter runs, beside which `read` gives the tensor activity too."""
+        seconds = min(self._seconds, _CALIBRATION_SECONDS)
+        for name in (name for name in _ON_TENSOR_CORES if name in self.peaks.sustained):
+            with self._stage(name, "calibration"):
+                load = loads.product(name, self.peaks.sustained[name].shape[0], self._target)
+                self.peaks.calibration[name] = self._sustain(load, seconds, read)
 
     @contextmanager
-    def _stage(self, name: str, kind: str, done: float) -> Iterator[None]:
-        self._progress(f"{name} {kind}", done)
+    def _stage(self, name: str, kind: str) -> Iterator[None]:
+        self._announce(f"{name} {kind}")
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # torch calls its sparse tensors a prototype
                 yield
         except (loads.Lacking, RuntimeError) as error:
-            self._skipped[name] = str(error).strip().partition("\n")[0][:200]
+            self.peaks.skipped[name] = str(error).strip().partition("\n")[0][:200]
 
     def _bursts(self, arithmetic: str) -> Iterator[Rate]:
         for size in self._target.sizes:

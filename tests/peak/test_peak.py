@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import nullcontext
 
 import msgspec
 import pytest
@@ -11,7 +12,7 @@ from stepwatch.analysis.roofline.estimate import estimate
 from stepwatch.daemon.store.peaks import StoredPeaks, save_peaks
 from stepwatch.peak import loads, meter
 from stepwatch.peak.choice import choose
-from stepwatch.peak.measure import Benchmark
+from stepwatch.peak.measure import Benchmark, measure
 from stepwatch.peak.targets import Target
 from stepwatch.peak.targets.nvidia import Gpu
 from stepwatch.records.analysis import Roofs
@@ -92,7 +93,8 @@ def test_rates_are_work_over_time_with_the_readings_beside_them(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     device = card("GPU-0", sm_clock_hertz=1.5e9, power_watts=690.0)
     monkeypatch.setattr(Target, "meter", lambda target: lambda: device)
-    peaks = Benchmark(Target(device), 20, lambda stage, done: None).run(["bf16", "int8"])
+    (benchmark := Benchmark(Target(device), 20, lambda stage: None)).run(["bf16", "int8"])
+    peaks = benchmark.peaks
     assert (peaks.burst["bf16"].per_second, peaks.sustained["bf16"].per_second) == pytest.approx(
         (1e12, 0.5e12)
     )
@@ -100,16 +102,40 @@ def test_rates_are_work_over_time_with_the_readings_beside_them(monkeypatch):
     assert peaks.skipped == {"int8": "not implemented"}
 
 
+def test_a_sparse_product_slows_no_dense_figure_of_any_device(monkeypatch):
+    """As on a real card, products stay slower from the process's first sparse one on."""
+    clock, slowness, shown = [0.0], [1.0], []
+
+    def product(arithmetic, size, device):
+        def launch():
+            slowness[0] = 1.04 if arithmetic == "sparse_fp16" else slowness[0]
+            clock[0] += 0.06 * slowness[0]
+
+        return loads.Load(launch, 6 * 10**10, (size,) * 3)
+
+    monkeypatch.setattr(loads, "product", product)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr("stepwatch.peak.measure.as_the_daemon_does", lambda card: nullcontext(lambda: card))
+    targets = [Target(card("GPU-0")), Target(card("GPU-1"))]
+    first, second = measure(targets, ["sparse_fp16", "bf16"], 1, lambda *stage: shown.append(stage[2]))
+    for peaks in (first, second):
+        dense = [rates["bf16"].per_second for rates in (peaks.burst, peaks.sustained, peaks.calibration)]
+        assert dense == pytest.approx([1e12] * 3)
+        assert peaks.sustained["sparse_fp16"].per_second == pytest.approx(1e12 / 1.04)
+    assert shown == [stage / 10 for stage in range(10)]
+
+
 def measure_beside_a_card(uuid):
     card = Device(uuid=uuid, kind="gpu", vendor="nvidia", model="", index=1)
     target = Target(card)
     target.sizes, target.meter = (32,), Gpu(card).meter
     benchmark = Benchmark(target, 1, lambda *_: None)
-    peaks = benchmark.run(["bf16"])
+    benchmark.run(["bf16"])
     with meter.as_the_daemon_does(card) as read:
-        while not (peaks := benchmark.calibrated(peaks, read)).calibration["bf16"].tensor_active:
-            pass
-    print("peaks:", msgspec.json.encode(peaks).decode())
+        benchmark.calibrate(read)
+        while not benchmark.peaks.calibration["bf16"].tensor_active:
+            benchmark.calibrate(read)
+    print("peaks:", msgspec.json.encode(benchmark.peaks).decode())
 
 
 def test_rates_get_the_clock_and_power_and_calibration_the_counters_too(node):
