@@ -228,7 +228,7 @@ class Agent:
 
     def _wall(self) -> Message:
         now = time.perf_counter_ns()
-        settled = self.timers.settle(now, in_window=self.windows.open is not None)
+        settled = self.timers.settle(now, grace_ns=self.windows.grace_seconds * 1e9)
         samples = self.sampler.report(settled["settled"])
         is_first = samples["since"] == self._watched_since
         times = {"clock": now / 1e9, "started": self._started_at, "woke": self.woke_at, "is_first": is_first}

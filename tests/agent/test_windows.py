@@ -22,6 +22,7 @@ from stepwatch.agent.process.frames import outwards
 from stepwatch.agent.windows import controller, growth
 from tests.support.forks import MOMENTS, assert_children_exit
 from tests.support.in_job import Loop, count, in_job, stuck_in_native_code
+from tests.support.waiting import wait_for
 
 
 def products(profiler):
@@ -138,6 +139,24 @@ def test_the_users_profiler_is_whole_though_the_main_thread_cannot_close_ours(lo
     stuck_in_native_code(during=other_thread)
     assert loop.result()[0]["outcome"] == "aborted" and found == [1]
     assert count(loop.window(operators=True)[2], "cpu_op") > 20
+
+
+@in_job
+def test_a_job_that_hangs_in_a_window_is_reported_as_one_that_hangs_outside(loop):
+    reports = []
+
+    def while_it_hangs():
+        controller.GRACE_SECONDS = 3600
+        wait_for(lambda: (wall := loop.report()["wall"])["clock"] - wall["settled"] > 1)
+        reports.append(loop.report())
+        controller.GRACE_SECONDS = 0.5
+        reports.append(loop.report())
+
+    loop.open_window()
+    stuck_in_native_code(during=while_it_hangs)
+    paused, hung = reports
+    assert paused["window_open"] and "groups" not in paused
+    assert hung["window_open"] and "groups" in hung and hung["wall"]["settled"] == hung["wall"]["clock"]
 
 
 @pytest.mark.parametrize("theirs", ["profiler.profile", "profiler_legacy.profile", "profiler.emit_itt"])

@@ -6,6 +6,7 @@ profiler starts until it has stopped, and its own thread rings the alarm until a
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 BOUNDARIES_BETWEEN_WINDOWS = 6
 MEMORY_GROWTH_LIMIT_BYTES = 1 << 30
 YIELD_SECONDS = 10.0
+GRACE_SECONDS = 15.0
 
 now_ns = time.perf_counter_ns
 
@@ -82,6 +84,13 @@ class WindowController:
     def blinds_device(self) -> bool:
         """If so, the daemon must hear of the window at once."""
         return self._is_recording and self._job.accelerator.reads_idle_under_tracer
+
+    @property
+    def grace_seconds(self) -> float:
+        """How much of a step's delay may be the profiler's. A job that hangs keeps its window open."""
+        if (window := self.open) is None:
+            return 0.0
+        return math.inf if window.handed_over else GRACE_SECONDS
 
     @property
     def _is_recording(self) -> bool:
