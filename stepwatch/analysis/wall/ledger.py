@@ -94,8 +94,10 @@ def steady_seconds(side: Side, by_steps: Spent, usual: Side | None = None) -> Sp
     slack = (thresholds.UTILIZATION_SLACK + noise) * side.seconds
     hidden = busy_claim * _share_in_operators(usual or side) if side.estimated else 0.0
     busy_claim -= hidden
-    if busy_claim > busy + blind + slack:  # a window has missed a stall that comes only now and then
-        busy_claim = busy + blind
+    # A device reads as idle during much of a pageable copy, so its activity can check only the kernels.
+    kernels = busy_claim - sum(seconds for place, seconds in busy_parts.items() if place.part == "transfer")
+    if kernels > busy + blind + slack:  # a window has missed a stall that comes only now and then
+        busy_claim *= (busy + blind) / kernels
     if left_open > slack and side.measured and idle_claim > idle + blind + slack:  # the device hid that wait
         idle_claim = idle + blind
     left = max(0.0, side.seconds - busy_claim - idle_claim)

@@ -50,7 +50,7 @@ class Delays(torch.utils.data.Dataset):
         return 10**6
 
     def __getitem__(self, index):
-        time.sleep(self.seconds)
+        time.sleep(self.seconds)  # input
         return index
 
 
@@ -73,7 +73,7 @@ def train(family, trouble):
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10**6
     schedule = torch.compile(lambda x, name: x.sin().cos() * len(name), backend="aot_eager", dynamic=False)
 
-    for step, _ in enumerate(loader):  # input
+    for step, _ in enumerate(loader):
         if trouble.startswith("transfer"):
             features.to(DEVICE, non_blocking=trouble == "transfer_fixed")  # transfer
         with torch.autocast(DEVICE, torch.bfloat16, enabled=trouble != "precision"):
