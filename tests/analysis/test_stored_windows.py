@@ -3,7 +3,28 @@
 import pytest
 
 from stepwatch.analysis.analyze import analyze_file
+from stepwatch.analysis.causes.cause import Evidence
+from stepwatch.analysis.measure.costs import pace
+from stepwatch.analysis.wall.join import Setting
+from stepwatch.analysis.wall.ledger import step_shares
+from stepwatch.analysis.wall.stacks import stack_from
+from stepwatch.daemon.workloads.wall_clock import WallClock
+from stepwatch.records.job import JobFacts
+from stepwatch.records.wall import Sample
 from tests.analysis.test_recordings import RECORDINGS
+from tests.analysis.wall.test_join import LOOP, busy_for_ten_seconds
+
+
+def live_verdict(analysis):
+    """Of ten seconds of such steps, on a device that counts only its kernels as busy."""
+    costs, clock = analysis.costs, WallClock(0)
+    evidence = Evidence(JobFacts("cuda"), costs.baseline, costs=costs)
+    shares = step_shares(analysis.ledger, evidence)
+    activity = busy_for_ten_seconds(min(1, costs.compute_seconds / pace(costs.baseline)))
+    samples = [Sample(second, 1, stack_from((LOOP,)), "native") for second in range(1, 11)]
+    clock.add(10, [(0, 10, False)], samples, Setting("other", activity, trains=True), shares)
+    clock.judge(shares, evidence, (), 10)
+    return clock.verdict
 
 
 @pytest.mark.parametrize(
@@ -18,8 +39,9 @@ from tests.analysis.test_recordings import RECORDINGS
 )
 def test_cause_and_line(loop, cause, where):
     analysis = analyze_file(RECORDINGS / "windows" / f"transformer-{loop}.pt.trace.json.gz")
-    assert analysis.cause == cause
-    assert [finding.where for finding in analysis.findings] == [where] * bool(where)
+    for verdict in (analysis, live_verdict(analysis)):
+        assert verdict.cause == cause
+        assert [finding.where for finding in verdict.findings] == [where] * bool(where)
 
 
 def test_the_most_that_precision_could_gain_covers_what_bf16_gave():
