@@ -8,6 +8,7 @@ import pytest
 from tests.support.http_clients import bearer
 from tests.support.processes import STEPWATCH, http_get, line_of
 from tests.support.torchrun import two_ranks
+from tests.support.waiting import wait_for
 
 JOB = Path(__file__).parent / "jobs" / "ranks.py"
 pytestmark = pytest.mark.timeout(400)
@@ -22,9 +23,12 @@ def test_a_slow_rank_uneven_work_and_a_skipped_collective_are_named(node):
     def fixes(rank):
         return {each["fix"]: each["where"] for each in daemon.workload(rank=rank)["findings"]}
 
+    def status():
+        return " ".join(node.command("status").stdout.split())
+
     def await_views(words):
         address = f"{daemon.url}/runs/{daemon.workload()['run']}"
-        job.wait_for(lambda: words in " ".join(node.command("status").stdout.split()), f"status: {words}")
+        wait_for(lambda: words in status(), lambda: f"{words}, in {status()}\n{job.output}")
         job.wait_for(lambda: words in http_get(address, bearer(daemon)).decode(), f"the page: {words}")
 
     job.wait_for(lambda: all(len(daemon.good_windows(rank=rank)) >= 3 for rank in (0, 1)), "windows", 180)
