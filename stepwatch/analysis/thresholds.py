@@ -106,4 +106,5 @@ SMALLEST_KERNEL_CHANGE = 0.005
 
 # Stragglers.
 STRAGGLER_LEAD = 0.15  # its peers wait this much more of the step than it does
+LIGHT_STAGES = 0.25  # of the step, in which all other stages of a pipeline do their work
 SAME_WORK_FACTOR = 1.1  # ranks with other matrix kernels count as peers while their times are this close

@@ -87,6 +87,18 @@ def test_a_heavier_stage_is_waste_unless_the_stages_only_take_turns(tmp_path):
     assert stragglers_in(stages(tmp_path, 14, 45)) == []
 
 
+def test_beside_a_very_light_stage_only_micro_batches_show_that_even_stages_would_gain(tmp_path):
+    def split(stage, count):
+        baseline = replace(stage.costs.baseline, micro_batches=count * stage.costs.baseline.steps)
+        return replace(stage, costs=replace(stage.costs, baseline=baseline))
+
+    light, even_turns = stages(tmp_path, 5, 52), stages(tmp_path, 20, 39)
+    (found,) = stragglers_in([split(stage, 8) for stage in light])
+    assert (found.fix, found.rank, found.saving_ratio) == ("pipeline_imbalance", 1, None)
+    assert stragglers_in([split(stage, 1) for stage in light]) == []
+    assert stragglers_in([split(stage, 8) for stage in even_turns]) == []
+
+
 def test_a_stage_that_is_last_for_its_own_code_is_a_slow_rank(tmp_path):
     (found,) = stragglers_in(stages(tmp_path, 26, 27, python=30_000))
     assert (found.fix, found.rank, found.cause, found.where) == ("slow_rank", 1, "host_code", "train.py:20")
