@@ -147,6 +147,12 @@ def test_a_passing_crowd_is_no_finding_on_the_cpu():
     assert findings({}, device="cpu", host=lasting)[0].predicted_speedup == pytest.approx(2.5)
 
 
+@pytest.mark.parametrize(("collecting", "speedup"), [(0.1, 1 / 0.3), (0.2, 1 / 0.4)])
+def test_the_compilers_garbage_is_saved_with_it_unless_collections_are_a_finding(collecting, speedup):
+    finding = findings({"compile": 0.6, "gc": collecting}, recompiles=9)[0]
+    assert (finding.fix, finding.predicted_speedup) == ("recompiles", pytest.approx(speedup))
+
+
 def test_anomaly_detection_on_a_gpu_is_blamed_on_its_switch_and_gets_no_number():
     (finding,) = findings({"sync": 0.5}, anomaly_site=Site("/job/train.py", 3, "<module>"))
     assert (finding.fix, finding.where) == ("anomaly_detection", "train.py:3")

@@ -22,4 +22,6 @@ class Recompiles(Fix, name="recompiles"):
         )
 
     def saving(self, cause: CauseName, evidence: Evidence) -> float:
-        return evidence.ledger[cause]
+        """The compiler's garbage goes with it. Collections that are a finding of their own may not."""
+        collecting = evidence.ledger.get("gc", 0.0)
+        return evidence.ledger[cause] + (collecting if collecting < thresholds.FINDING_SHARE else 0.0)
