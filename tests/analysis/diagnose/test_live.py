@@ -159,16 +159,18 @@ def test_a_timer_alone_names_no_fix_and_quotes_the_jobs_setting():
 
 
 @pytest.mark.parametrize(
-    ("window_seconds", "sampled", "wait"), [(0.3, 0.05, 0.05), (0.3, 0.6, 0.6), (0.1, 0.05, 0.4)]
+    ("window_seconds", "steps", "sampled", "wait"),
+    [(0.3, 6, 0.05, 0.05), (0.3, 6, 0.6, 0.6), (0.1, 6, 0.05, 0.4), (0.1, 1, 0.05, 0.05)],
 )
-def test_cpu_ranks_that_the_profiler_slowed_much_get_their_wait_from_the_samples(
-    window_seconds, sampled, wait
+def test_cpu_ranks_get_their_wait_from_the_samples_if_their_window_was_slow_or_short(
+    window_seconds, steps, sampled, wait
 ):
     costs = Costs(
         on_cpu=True,
         seconds=window_seconds,
         compute_seconds=0.6 * window_seconds,
         lost={"communication": Cost(0.4 * window_seconds)},
+        unit_waits=(0.4 * window_seconds,) * steps,
         baseline=minute(),
     )
     facts = JobFacts(device="cpu", world_size=2, exchange_ratio=sampled)
