@@ -67,9 +67,9 @@ def trusted(
 
 
 def _with_sampled_wait(costs: Costs, ratio: float) -> Costs:
-    """A window's waits mislead if the profiler slowed the ranks much, and so unequally, or saw one step."""
+    """A window's waits mislead if the profiler slowed the ranks much, and so unequally, or saw too few."""
     is_slowed = costs.seconds > thresholds.DISTORTED_WINDOW_FACTOR * (pace(costs.baseline) or costs.seconds)
-    if not is_slowed and len(costs.unit_waits) != 1:
+    if not is_slowed and len(costs.unit_waits) > 1:
         return costs
     wait = costs.lost.get("communication", Cost())
     rest = costs.seconds - wait.seconds

@@ -160,7 +160,7 @@ def test_a_timer_alone_names_no_fix_and_quotes_the_jobs_setting():
 
 @pytest.mark.parametrize(
     ("window_seconds", "steps", "sampled", "wait"),
-    [(0.3, 6, 0.05, 0.05), (0.3, 6, 0.6, 0.6), (0.1, 6, 0.05, 0.4), (0.1, 1, 0.05, 0.05)],
+    [(0.3, 6, 0.05, 0.05), (0.3, 6, 0.6, 0.6), (0.1, 6, 0.05, 0.4), (0.1, 1, 0.6, 0.6), (0.1, 0, 0.6, 0.6)],
 )
 def test_cpu_ranks_get_their_wait_from_the_samples_if_their_window_was_slow_or_short(
     window_seconds, steps, sampled, wait
