@@ -39,6 +39,10 @@ class Timers(Struct, frozen=True):
     checkpoint: Timer = Timer()
     compile: Timer = Timer()
 
+    @property
+    def micro_batches_a_step(self) -> float:
+        return self.micro_batches / self.steps if self.steps > 0 and self.micro_batches > 0 else 1.0
+
 
 class HostLoad(Struct, frozen=True, kw_only=True):
     """How the kernel's scheduler has lately treated a process."""

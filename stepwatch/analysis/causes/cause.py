@@ -55,8 +55,7 @@ class Evidence(Struct, frozen=True):
 
     @property
     def micro_batches_a_step(self) -> float:
-        timers = self.timers
-        return (timers.micro_batches or timers.steps) / timers.steps if timers and timers.steps else 1.0
+        return self.timers.micro_batches_a_step if self.timers else 1.0
 
     @property
     def each(self) -> str:

@@ -7,11 +7,11 @@ from statistics import fmean
 from msgspec import Struct
 
 from stepwatch.analysis import thresholds
-from stepwatch.analysis.measure.costs import micro_batches, untimed_pace, untimed_seconds
+from stepwatch.analysis.measure.costs import untimed_pace, untimed_seconds
 from stepwatch.analysis.timeline.intervals import Interval, Intervals, intersect, total
 from stepwatch.analysis.timeline.model import Timeline
 from stepwatch.records.analysis import Costs
-from stepwatch.records.job import Timers, WindowRecord
+from stepwatch.records.job import WindowRecord
 
 
 class StepBounds(Struct, frozen=True):
@@ -98,7 +98,7 @@ def measured_micro_batches(timeline: Timeline, step_bounds: StepBounds, totals: 
     if record is None or record.unit == "micro_batch":
         return units
     if record.unit == "step":
-        return units * _accumulation(record.baseline)
+        return units * record.baseline.micro_batches_a_step
     # A fragment is taken for a fair sample of the time that the timers do not explain.
     whole, part = untimed_pace(record.baseline), untimed_seconds(totals)
     return part / whole if whole and part else units
@@ -110,11 +110,7 @@ def _window_step_times(record: WindowRecord, durations: tuple[float, ...], units
     if record.unit == "step":
         return StepTimes(units, fmean(durations), durations, unprofiled, units)
     if record.unit == "micro_batch":
-        covered: float | None = units / _accumulation(baseline)
+        covered: float | None = units / baseline.micro_batches_a_step
     else:
         covered = (record.marks_ns[-1] - record.marks_ns[0]) / 1e9 / unprofiled if unprofiled else None
     return StepTimes(None, unprofiled, (), unprofiled, covered)
-
-
-def _accumulation(timers: Timers) -> float:
-    return micro_batches(timers) / timers.steps if timers.steps > 0 and micro_batches(timers) > 0 else 1.0

@@ -20,28 +20,21 @@ def find(stages: Sequence[Sequence[Peer]]) -> Straggler | None:
     sees_all = heaviest[0].world_size == len(heaviest) + len(others)
     if found.cause != "none":
         return found if sees_all else replace(found, saving_ratio=None)
-    saving = _saving(heaviest, others) if sees_all else None
-    if saving is not None and saving < thresholds.STRAGGLER_LEAD / 3:
-        # Beside very light stages, the cost of the sends alone makes it look as if they took turns.
-        is_unclear = _work(others) / len(heaviest) < thresholds.LIGHT_STAGES and _splits_steps(heaviest[0])
-        return replace(found, fix="pipeline_imbalance", saving_ratio=None) if is_unclear else None
-    return replace(found, fix="pipeline_imbalance", saving_ratio=saving)
-
-
-def _saving(heaviest: Sequence[Peer], others: Sequence[Peer]) -> float:
-    """Even stages save only in so far as they overlap. With one micro-batch, they only take turns."""
-    own_wait, others_work = mean_wait(heaviest), _work(others) / len(heaviest)
+    found = replace(found, fix="pipeline_imbalance", saving_ratio=None)
+    if not sees_all:
+        return found
+    # Even stages save only in so far as they overlap. With one micro-batch, they only take turns.
+    own_wait, others_work = mean_wait(heaviest), sum(1 - peer.wait for peer in others) / len(heaviest)
     overlap = max(0.0, 1 - own_wait / others_work) if others_work > 0 else 0.0
-    return (mean_wait([*heaviest, *others]) - own_wait) * overlap
-
-
-def _work(peers: Sequence[Peer]) -> float:
-    return sum(1 - peer.wait for peer in peers)
+    saving = (mean_wait([*heaviest, *others]) - own_wait) * overlap
+    if saving >= thresholds.STRAGGLER_LEAD / 3:
+        return replace(found, saving_ratio=saving)
+    # Beside very light stages, the cost of the sends alone makes it look as if they took turns.
+    return found if others_work < thresholds.LIGHT_STAGES and _splits_steps(heaviest[0]) else None
 
 
 def _splits_steps(peer: Peer) -> bool:
-    baselines = (window.costs.baseline for window in peer.windows if window.costs)
-    return any(each.micro_batches >= 2 * each.steps > 0 for each in baselines)
+    return any(each.costs and each.costs.baseline.micro_batches_a_step >= 2 for each in peer.windows)
 
 
 class PipelineImbalance(RankFix, name="pipeline_imbalance"):
