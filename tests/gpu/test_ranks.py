@@ -8,7 +8,6 @@ import pytest
 from tests.support.http_clients import bearer
 from tests.support.processes import STEPWATCH, http_get, line_of
 from tests.support.torchrun import two_ranks
-from tests.support.waiting import wait_for
 
 JOB = Path(__file__).parent / "jobs" / "ranks.py"
 pytestmark = pytest.mark.timeout(400)
@@ -28,7 +27,10 @@ def test_a_slow_rank_uneven_work_and_a_skipped_collective_are_named(node):
 
     def await_views(words):
         address = f"{daemon.url}/runs/{daemon.workload()['run']}"
-        wait_for(lambda: words in status(), lambda: f"{words}, in {status()}\n{job.output}")
+        try:
+            job.wait_for(lambda: words in status(), f"status: {words}")
+        finally:
+            print(status())
         job.wait_for(lambda: words in http_get(address, bearer(daemon)).decode(), f"the page: {words}")
 
     job.wait_for(lambda: all(len(daemon.good_windows(rank=rank)) >= 3 for rank in (0, 1)), "windows", 180)
