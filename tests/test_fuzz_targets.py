@@ -1,17 +1,15 @@
 """CI does not fuzz, so this keeps the targets in step with the code."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-
 import pytest
 
 from fuzz.targets import check_seeds, load_all
 
 
-@pytest.mark.slow
+def check(name):
+    assert check_seeds(name) > 0
+
+
 @pytest.mark.parametrize("name", load_all())
-def test_a_target_passes_its_own_seeds(name, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
+def test_a_target_passes_its_own_seeds(node, name):
     # A target may change the limits of its process.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        assert process.submit(check_seeds, name).result() > 0
+    node.run(check, name, agent=False, modules=(__name__,), env={"TMPDIR": node.folder}).finish()

@@ -77,7 +77,7 @@ def test_kill_9_loses_no_delivered_window_and_leaves_no_process_or_half_written_
         with connect(daemon, hello("half"), window(trace_bytes=1000)):
             daemon.wait_for(lambda: len(os.listdir(node.state_dir / "incoming")) == 2)
             children = psutil.Process(daemon.pid).children()
-            daemon.popen.kill()
+            daemon.popen.send_signal(signal.SIGKILL)
             daemon.popen.wait()
 
     def living():

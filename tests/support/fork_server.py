@@ -1,6 +1,7 @@
-"""Imports torch once, and forks a real process for each job, which saves seconds in every test.
+"""Imports modules once, and forks a real process for each job or daemon, which saves seconds in every test.
 
-Run with a socket's path it serves requests. Run with a request it is that one job, with nothing forked.
+Its arguments are a socket's path, where it serves requests, and the modules. With a request in place of the
+path it is that one job, with nothing forked.
 """
 
 import importlib
@@ -9,6 +10,7 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 
 
 def serve(path):
@@ -35,7 +37,7 @@ def become(request):
     os.setsid()
     os.chdir(request["folder"])
     os.environ.update(request["environment"])
-    sys.modules["tempfile"].tempdir = None
+    tempfile.tempdir = None
     log = os.open(request["log"], os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(log, stream)
@@ -43,11 +45,12 @@ def become(request):
 
 
 if __name__ == "__main__":
-    importlib.import_module("pytest")
-    importlib.import_module("tests.jobs.quick")
+    for module in sys.argv[2:]:
+        importlib.import_module(module)
     if sys.argv[1].startswith("{"):
         request = json.loads(sys.argv[1])
     else:
         become(request := serve(sys.argv[1]))
+    sys.argv[1:] = request.get("argv", ())
     function = getattr(importlib.import_module(request["module"]), request["function"])
     getattr(function, "in_job", function)(*request["arguments"])

@@ -23,10 +23,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from stepwatch import protocol
 from stepwatch.cli.run import with_agent
 from tests.support.tools import ROOT
-from tests.support.waiting import wait_for
+from tests.support.waiting import told, wait_for
 
 STEPWATCH = [sys.executable, "-m", "stepwatch"]
 FORK_SERVER = [sys.executable, "-m", "tests.support.fork_server"]
+JOB_MODULES = ("pytest", "tests.jobs.quick")
 # Verdicts and windows within seconds.
 QUICK = {"sample_interval": "100ms", "window_interval": "1s", "overhead_budget": 1, "verdict_span": "2s"}
 JOBS = ROOT / "tests" / "jobs"
@@ -79,10 +80,12 @@ class Process:
         def check():
             ended = self.popen.poll() is not None
             result = condition()
-            assert result or not ended, f"ended with {self.popen.returncode} before {what}:\n{self.output}"
+            assert result or not ended, (
+                f"ended with {self.popen.returncode} before {told(what)}:\n{self.output}"
+            )
             return result
 
-        return wait_for(check, lambda: f"{what}:\n{self.output[-3000:]}", timeout)
+        return wait_for(check, lambda: f"{told(what)}:\n{self.output[-3000:]}", timeout)
 
     def wait_for_output(self, pattern):
         return self.wait_for(lambda: re.search(pattern, self.output), f"the output {pattern!r}")
@@ -106,7 +109,7 @@ class Process:
 
 
 class Forked(Process):
-    """A job from the fork server."""
+    """A process from a fork server."""
 
     def __init__(self, server, request, log):
         self._log = log
@@ -136,7 +139,8 @@ class _ForkedChild:
         return self.returncode
 
     def send_signal(self, number):
-        os.kill(self.pid, number)
+        if self.poll() is None:
+            os.kill(self.pid, number)
 
 
 def _job_environment(environment, agent):
@@ -148,25 +152,23 @@ def _job_environment(environment, agent):
 
 
 @functools.cache
-def _fork_server(agent):
+def _fork_server(modules, agent):
     folder = tempfile.TemporaryDirectory(prefix="sw-", dir="/tmp")
     environment = _job_environment(clean_environment(STEPWATCH_SOCKET=os.devnull), agent)
-    server = Process([*FORK_SERVER, path := f"{folder.name}/forks"], environment, Path(folder.name, "log"))
+    path = f"{folder.name}/forks"
+    server = Process([*FORK_SERVER, path, *modules], environment, Path(folder.name, "log"))
     atexit.register(lambda: (server.kill(), folder.cleanup()))
     server.wait_for_output("listening")
     return path
 
 
 class Daemon(Process):
-    def __init__(self, command, environment, log):
-        super().__init__(command, environment, log)
-        self.socket = environment["STEPWATCH_SOCKET"]
-
-    def await_ready(self):
+    def await_ready(self, socket_path):
+        self.socket = socket_path
         self.url = self.wait_for_output(r"ready: metrics at (\S+)/metrics")[1]
 
     def stop(self):
-        self.popen.terminate()
+        self.popen.send_signal(signal.SIGTERM)
         return self.finish()
 
     def scrape(self):
@@ -207,6 +209,10 @@ class Daemon(Process):
         ]
 
 
+class ForkedDaemon(Forked, Daemon):
+    pass
+
+
 class Node:
     """A machine of one test's own: its daemon, jobs and commands share a socket that nothing else knows."""
 
@@ -238,14 +244,21 @@ class Node:
         options = [
             f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if value is not None
         ]
-        command = [*wrapper, *STEPWATCH, "serve", *options, *flags]
-        return self.start_daemon(command, self.environment(**(env or {})))
+        arguments, environment = ["serve", *options, *map(str, flags)], self.environment(**(env or {}))
+        if env or wrapper:  # these may act on the start of a Python
+            return self.start_daemon([*wrapper, *STEPWATCH, *arguments], environment)
+        request = {"module": "stepwatch.cli", "function": "main", "arguments": (), "argv": arguments}
+        request |= {"folder": os.getcwd(), "environment": environment}
+        server = _fork_server(("stepwatch.cli.serve",), agent=False)
+        return self._ready(ForkedDaemon(server, request, self._log()), environment)
 
     def start_daemon(self, command, environment):
         """From a whole command line and environment, which must name only the test's own files."""
-        daemon = Daemon(command, environment, self._log())
+        return self._ready(Daemon(command, environment, self._log()), environment)
+
+    def _ready(self, daemon, environment):
         self._started.append(daemon)
-        daemon.await_ready()
+        daemon.await_ready(environment["STEPWATCH_SOCKET"])
         return daemon
 
     def script(self, text, name="file.txt"):
@@ -267,17 +280,17 @@ class Node:
         script = source if isinstance(source, Path) else self.job(source, name)
         return self.start([*STEPWATCH, "run", "--name", name, "--", sys.executable, script, *arguments], env)
 
-    def run(self, function, *arguments, name="train", agent=True, fresh=False, env=None):
-        """Call a module's function as a job, with torch imported. `fresh` starts a new Python for it."""
+    def run(self, function, *arguments, name="train", agent=True, fresh=False, modules=JOB_MODULES, env=None):
+        """Call a module's function as a job, with `modules` imported. `fresh` starts a new Python for it."""
         request = {"module": function.__module__, "function": function.__name__, "arguments": arguments}
         environment = self.environment(STEPWATCH_NAME=name, **(env or {}))
         if fresh:
-            command = [*FORK_SERVER, json.dumps(request)]
+            command = [*FORK_SERVER, json.dumps(request), *modules]
             job = Process(command, _job_environment(environment, agent), self._log(), self.folder)
         else:
             environment.pop("PYTHONPATH", None)
             request |= {"folder": str(self.folder), "environment": environment}
-            job = Forked(_fork_server(agent), request, self._log())
+            job = Forked(_fork_server(modules, agent), request, self._log())
         self._started.append(job)
         return job
 

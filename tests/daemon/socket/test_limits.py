@@ -25,6 +25,7 @@ from stepwatch.exporters.prometheus import SnapshotCollector
 from tests.support.agents import ask, connect, hello, judged, receive, report, send_window, window
 from tests.support.hardware.fake_proc import FakeProc
 from tests.support.http_clients import address_of
+from tests.support.limits import set_limits
 from tests.support.node_parts import gpu
 from tests.support.processes import calling
 from tests.support.tools import require_tool
@@ -41,10 +42,6 @@ def held():
     with contextlib.ExitStack() as stack:
         yield stack.enter_context
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-
-
-def set_limits(values):
-    vars(limits).update(values)
 
 
 def admitted(daemon, greeting, uid):
