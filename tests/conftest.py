@@ -13,7 +13,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture
 def node():
-    with new_node() as node:
+    with new_node(forks_daemons=True) as node:
         yield node
 
 

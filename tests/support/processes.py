@@ -216,8 +216,9 @@ class ForkedDaemon(Forked, Daemon):
 class Node:
     """A machine of one test's own: its daemon, jobs and commands share a socket that nothing else knows."""
 
-    def __init__(self, folder: Path):
-        self.folder = folder
+    def __init__(self, folder: Path, *, forks_daemons=False):
+        """A forked daemon starts sooner, but its memory and CPU time are no figures for a benchmark."""
+        self.folder, self._forks_daemons = folder, forks_daemons
         self.socket = folder / "stepwatch.sock"
         self.state_dir = folder / "state"
         # These exist only once a test makes them.
@@ -245,7 +246,8 @@ class Node:
             f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if value is not None
         ]
         arguments, environment = ["serve", *options, *map(str, flags)], self.environment(**(env or {}))
-        if env or wrapper:  # these may act on the start of a Python
+        # An environment or a wrapper may act on the start of a Python.
+        if env or wrapper or not self._forks_daemons:
             return self.start_daemon([*wrapper, *STEPWATCH, *arguments], environment)
         request = {"module": "stepwatch.cli", "function": "main", "arguments": (), "argv": arguments}
         request |= {"folder": os.getcwd(), "environment": environment}
@@ -315,11 +317,11 @@ class Node:
 
 
 @contextlib.contextmanager
-def new_node():
+def new_node(**options):
     # Not tmp_path, which can be too long for a socket's path.
     with (
         tempfile.TemporaryDirectory(prefix="sw-", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        contextlib.closing(Node(Path(folder))) as node,
+        contextlib.closing(Node(Path(folder), **options)) as node,
     ):
         yield node
 
