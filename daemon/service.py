@@ -121,10 +121,12 @@ class Daemon:
             metrics = f"metrics at {web.url()}/metrics" if web else "no HTTP"
             log.info("ready: %s, socket at %s", metrics, self.settings.socket)
             self._systemd.send("READY=1")
-            watchdog = asyncio.create_task(self._systemd.feed_watchdog(lambda: self._health_problem(web)))
-            cleanup.callback(watchdog.cancel)
+            watchdog = asyncio.create_task(
+                self._systemd.feed_watchdog(lambda: self._health_problem(web), stopped)
+            )
             await stopped.wait()
             self._systemd.send("STOPPING=1")
+            await watchdog  # a check that is under way needs the web server
         log.info("stopped")
 
     def _plan_jobs(self) -> None:

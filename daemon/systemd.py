@@ -26,12 +26,15 @@ class Notifier:
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
                 sender.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
 
-    async def feed_watchdog(self, health_problem: Callable[[], Awaitable[str | None]]) -> None:
+    async def feed_watchdog(
+        self, health_problem: Callable[[], Awaitable[str | None]], stopped: asyncio.Event
+    ) -> None:
         """An event loop that merely turns is no sign of health, so this asks each time."""
-        while self._watchdog_seconds:
+        while self._watchdog_seconds and not stopped.is_set():
             if problem := await health_problem():
                 log.error("not feeding systemd's watchdog: %s", problem)
                 self.send(f"STATUS={problem}")
             else:
                 self.send("WATCHDOG=1\nSTATUS=Sampling and serving")
-            await asyncio.sleep(self._watchdog_seconds / 4)
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(stopped.wait(), self._watchdog_seconds / 4)

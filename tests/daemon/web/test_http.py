@@ -8,6 +8,7 @@ import os
 import socket
 import ssl
 import stat
+from pathlib import Path
 
 import psutil
 import pytest
@@ -16,8 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families as parse_tex
 
 from stepwatch.daemon.limits import HTTP_CONNECTIONS, HTTP_REQUEST_BYTES
 from stepwatch.daemon.store.windows import Store
+from stepwatch.daemon.web import server
 from tests.support.http_clients import address_of, bearer, fetch, link_of
-from tests.support.processes import new_node
+from tests.support.processes import calling, new_node
 from tests.support.stored_windows import stored
 from tests.support.tools import require_tool
 from tests.support.waiting import wait_for
@@ -174,6 +176,33 @@ def test_with_a_certificate_only_https_is_served_and_a_renewal_needs_no_restart(
     certificate(node)
     assert is_served_under(ssl.create_default_context(cafile=cert))
     assert "Traceback" not in daemon.stop()
+
+
+def hold_up_handshakes(gate):
+    """Until the test has opened the pipe `gate`, and closed it."""
+    handle = server._BoundedServer.handle_stream
+
+    def held(*arguments):
+        Path(gate).read_bytes()
+        handle(*arguments)
+
+    server._BoundedServer.handle_stream = held
+    server._HEALTH_CHECK_SECONDS = 3600
+
+
+def test_a_stop_during_the_watchdogs_own_request_logs_no_error(node):
+    (cert, key), gate = certificate(node), node.folder / "gate"
+    os.mkfifo(gate)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(str(node.folder / "notify"))
+        systemd.settimeout(90)
+        environment = {"NOTIFY_SOCKET": node.folder / "notify", "WATCHDOG_USEC": 400_000}
+        wrapper = calling(hold_up_handshakes, gate)
+        daemon = node.serve(tls_cert_file=cert, tls_key_file=key, env=environment, wrapper=wrapper)
+        with gate.open("w"):
+            daemon.popen.terminate()
+            assert [systemd.recv(999) for _ in range(2)] == [b"READY=1", b"STOPPING=1"]
+    assert " ERROR " not in daemon.finish()
 
 
 @pytest.mark.parametrize(
