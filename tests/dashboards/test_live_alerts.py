@@ -27,7 +27,7 @@ def test_idle_validation_and_a_crash_loop_each_arrive_once_with_line_advice_and_
     config = node.script(SETTINGS % store.url, "monitoring.toml")
     assert node.command("generate", "--config", config, "--out", "out").returncode == 0
     daemon = node.serve(**store.settings, env=store.env, archive_interval="1s", window_interval="1h")
-    idler = node.train("validates", name="idler")
+    idler = node.fork("validates", name="idler")
     start_loop(node, name="healthy")
     with running_alertmanager(node) as manager:
         prometheus = Prometheus(

@@ -18,7 +18,7 @@ from tests.support.servers.prometheus import Prometheus, check_metrics
 def test_prometheus_sees_steps_windows_and_the_cause(node):
     daemon = node.serve()
     prometheus = Prometheus(node, [daemon])
-    job = start_loop(node, "input")
+    job = start_loop(node, "input", fresh=True)
     job.wait_for(lambda: prometheus.query('stepwatch_windows_total{workload="train",outcome="ok"} >= 3'))
 
     where = line_of(node.folder / "train.py", "input line")
@@ -42,7 +42,7 @@ def test_prometheus_sees_steps_windows_and_the_cause(node):
 
 def test_a_window_on_demand_is_stored_with_its_sections_and_gives_the_same_verdict_later(node):
     daemon = node.serve(window_interval="1h", overhead_budget="1e-9")
-    job = node.train("annotated")
+    job = node.fork("annotated")
     job.wait_for(lambda: daemon.workload().get("step_seconds"), "steps")
 
     live = node.json("profile", "train", "--steps=4", "--memory", "--shapes")
@@ -81,7 +81,7 @@ def test_timers_only_gives_a_verdict_and_opens_no_window(node):
 
 
 def test_the_job_outlives_an_absent_a_frozen_and_a_killed_daemon(node):
-    job = start_loop(node)
+    job = start_loop(node, fresh=True)
     job.wait_for_output("no daemon answers")
     daemon = node.serve(window_interval="200ms")
     job.wait_for(daemon.good_windows, "a window")
@@ -130,7 +130,7 @@ def test_steps_are_counted_with_no_torch_at_all(node):
 
 def test_steps_longer_than_a_window_get_one_of_a_few_micro_batches(node):
     daemon = node.serve(window_length="500ms")
-    job = node.train("long_steps")
+    job = node.fork("long_steps")
     (window, *_) = job.wait_for(daemon.good_windows, "a window")
     analysis = daemon.ask({"type": "stored_window", "id": window["id"]})["window"]["analysis"]
     assert {row["name"]: row["calls"] for row in analysis["operators"]}["aten::addmm"] <= 3

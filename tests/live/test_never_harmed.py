@@ -90,14 +90,14 @@ def test_a_daemon_that_sends_nonsense_or_is_of_a_later_release(node):
 )
 def test_after_a_death_inside_a_window_the_next_process_gets_none_until_a_good_profile(node, death, status):
     daemon = node.serve()
-    job = node.train(JOB, FOR_EVER)
+    job = node.fork(JOB, FOR_EVER)
     inside_a_window(node, job, death)
     job.finish(status)
     daemon.wait_for(lambda: suspensions(node))
     daemon.kill()
 
     daemon = node.serve(window_interval="200ms")
-    job = node.train(JOB, FOR_EVER)
+    job = node.fork(JOB, FOR_EVER)
     job.wait_for(lambda: daemon.workload().get("steps", 0) > 300, "steps")
     assert daemon.value("stepwatch_windows_off", reason="died_in_window") == 1
     assert daemon.workload()["windows"] == []
@@ -107,7 +107,7 @@ def test_after_a_death_inside_a_window_the_next_process_gets_none_until_a_good_p
 
 def test_a_job_that_exits_inside_a_window_is_not_suspended(node):
     daemon = node.serve()
-    job = node.train(JOB, FOR_EVER)
+    job = node.fork(JOB, FOR_EVER)
     inside_a_window(node, job, "exit 3")
     job.finish(3)
     daemon.wait_for(lambda: daemon.workload()["state"] == "ended")

@@ -7,6 +7,7 @@ path it is that one job, with nothing forked.
 import importlib
 import json
 import os
+import runpy
 import signal
 import socket
 import sys
@@ -42,6 +43,11 @@ def become(request):
     for stream in (1, 2):
         os.dup2(log, stream)
     os.close(log)
+
+
+def run_script(path, *arguments):
+    sys.argv[:], sys.path[0] = [path, *arguments], os.path.dirname(path)
+    runpy.run_path(path, run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """Starts `tests/jobs/troubled.py`, and changes its trouble."""
 
 
-def start_loop(node, trouble="", name="train", env=None):
+def start_loop(node, trouble="", name="train", *, fresh=False):
     """`trouble` is input, host_code, gc, checkpoint, stall or end. The script is NAME.py."""
     set_trouble(node, trouble, name)
-    return node.train("troubled", name=name, env=env)
+    return (node.train if fresh else node.fork)("troubled", name=name)
 
 
 def set_trouble(node, trouble, name="train"):

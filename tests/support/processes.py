@@ -22,6 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stepwatch import protocol
 from stepwatch.cli.run import with_agent
+from tests.support.fork_server import run_script
 from tests.support.tools import ROOT
 from tests.support.waiting import told, wait_for
 
@@ -281,6 +282,10 @@ class Node:
         """Run a script, given by its path or by its name in tests/jobs, under `stepwatch run`."""
         script = source if isinstance(source, Path) else self.job(source, name)
         return self.start([*STEPWATCH, "run", "--name", name, "--", sys.executable, script, *arguments], env)
+
+    def fork(self, source, *arguments, name="train"):
+        """Like `train`, but with torch imported already, for a test to which the job's start is nothing."""
+        return self.run(run_script, str(self.job(source, name)), *map(str, arguments), name=name)
 
     def run(self, function, *arguments, name="train", agent=True, fresh=False, modules=JOB_MODULES, env=None):
         """Call a module's function as a job, with `modules` imported. `fresh` starts a new Python for it."""
