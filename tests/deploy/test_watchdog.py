@@ -1,13 +1,13 @@
 """The watchdog is fed only while the daemon does its work."""
 
 import os
-import socket
 import time
 
 import pytest
 
 from stepwatch.daemon import sampling, service
 from stepwatch.daemon.web import handlers, server
+from tests.support.notify_socket import notify_socket
 from tests.support.processes import calling
 
 
@@ -31,10 +31,7 @@ def break_while(flag, part):
 @pytest.mark.parametrize("part", ["sampling", "HTTP"])
 def test_a_stuck_part_starves_the_watchdog_though_the_loop_turns(node, part):
     flag = node.folder / "broken"
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(str(node.folder / "notify"))
-        systemd.settimeout(90)
-        environment = {"NOTIFY_SOCKET": node.folder / "notify", "WATCHDOG_USEC": 400_000}
+    with notify_socket(node) as (systemd, environment):
         daemon = node.serve(env=environment, wrapper=calling(break_while, flag, part))
         messages = iter(lambda: systemd.recv(999).decode(), None)
         assert next(messages) == "READY=1"

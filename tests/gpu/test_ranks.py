@@ -27,10 +27,7 @@ def test_a_slow_rank_uneven_work_and_a_skipped_collective_are_named(node):
 
     def await_views(words):
         address = f"{daemon.url}/runs/{daemon.workload()['run']}"
-        try:
-            job.wait_for(lambda: words in status(), f"status: {words}")
-        finally:
-            print(status())
+        job.wait_for(lambda: words in status(), lambda: f"{words}, in {status()}")
         job.wait_for(lambda: words in http_get(address, bearer(daemon)).decode(), f"the page: {words}")
 
     job.wait_for(lambda: all(len(daemon.good_windows(rank=rank)) >= 3 for rank in (0, 1)), "windows", 180)

@@ -19,6 +19,7 @@ from stepwatch.daemon.limits import HTTP_CONNECTIONS, HTTP_REQUEST_BYTES
 from stepwatch.daemon.store.windows import Store
 from stepwatch.daemon.web import server
 from tests.support.http_clients import address_of, bearer, fetch, link_of
+from tests.support.notify_socket import notify_socket
 from tests.support.processes import calling, new_node
 from tests.support.stored_windows import stored
 from tests.support.tools import require_tool
@@ -151,10 +152,7 @@ def certificate(node):
 
 def test_with_a_certificate_only_https_is_served_and_a_renewal_needs_no_restart(node):
     cert, key = certificate(node)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(str(node.folder / "notify"))
-        systemd.settimeout(90)
-        environment = {"NOTIFY_SOCKET": node.folder / "notify", "WATCHDOG_USEC": 400_000}
+    with notify_socket(node) as (systemd, environment):
         daemon = node.serve(tls_cert_file=cert, tls_key_file=key, env=environment)
         assert [systemd.recv(999)[:10] for _ in range(2)] == [b"READY=1", b"WATCHDOG=1"]
     address, trust = address_of(daemon.url), ssl.create_default_context(cafile=cert)
@@ -193,10 +191,7 @@ def hold_up_handshakes(gate):
 def test_a_stop_during_the_watchdogs_own_request_logs_no_error(node):
     (cert, key), gate = certificate(node), node.folder / "gate"
     os.mkfifo(gate)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(str(node.folder / "notify"))
-        systemd.settimeout(90)
-        environment = {"NOTIFY_SOCKET": node.folder / "notify", "WATCHDOG_USEC": 400_000}
+    with notify_socket(node) as (systemd, environment):
         wrapper = calling(hold_up_handshakes, gate)
         daemon = node.serve(tls_cert_file=cert, tls_key_file=key, env=environment, wrapper=wrapper)
         with gate.open("w"):
