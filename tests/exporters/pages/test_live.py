@@ -93,7 +93,11 @@ def test_compare_and_analyze_take_stored_windows_unless_a_file_has_that_name(run
 
 
 def test_top_shows_the_cause_and_the_line_once_when_piped(run):
+    # On a crowded machine the job's verdict can be a lack of cores for a moment.
+    run.daemon.wait_for(lambda: run.daemon.workload()["cause"] == "input", "the cause")
     result = run.node.command("top", env={"COLUMNS": 120})
 
-    assert re.search(rf"{re.escape(NAME)} +0 +training .* input \d+% {run.where}", result.stdout)
+    assert re.search(rf"{re.escape(NAME)} +0 +training .* input \d+% {run.where}", result.stdout), (
+        result.stdout
+    )
     assert "\x1b" not in result.stdout
