@@ -158,7 +158,8 @@ class WallClock:
             if self.running_since is None
             else min(least_span, thresholds.SHORTEST_SPAN_SECONDS)
         )
-        if not spent or (seconds < shortest and book.rest.seconds > book.steady.seconds / 10):
+        is_measured = sum(book.by_steps.values()) >= thresholds.MEASURED_SHARE * seconds
+        if not spent or (seconds < shortest and not is_measured):
             self.verdict, self.present = Verdict(), WallLedger()
             return
         explained = {

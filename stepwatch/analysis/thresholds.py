@@ -71,6 +71,7 @@ WORKING_SECONDS = 1.0  # of a busy device, which end the start-up of a job that 
 WORKING_SECONDS_WITH_OPTIMIZER = 60.0  # the same, for a job whose steps never come
 LONG_STARTUP_SECONDS = 20.0  # a shorter start-up gets no verdict
 SHORTEST_SPAN_SECONDS = 8.0  # for a verdict that rests on stack samples
+MEASURED_SHARE = 0.9  # with this much explained by timers and windows, a verdict needs no stack samples
 SPANS_WITHOUT_STEPS = 10  # times `verdict_span`
 ALIKE_GAPS = 0.25  # gaps between steps are of one cycle if one is at least this part of the other
 LONE_GAP_LENGTHS = 5  # a gap that does not recur leaves the verdict after this many times its length

@@ -7,7 +7,7 @@ import pytest
 from stepwatch.analysis.wall import books
 from stepwatch.daemon.messages import Report, Wall
 from stepwatch.records.devices import Device
-from stepwatch.records.job import JobFacts, Timer, Timers
+from stepwatch.records.job import Frame, JobFacts, Timer, Timers
 from tests.daemon.workloads.simulated_process import SETTINGS, SimulatedProcess
 
 
@@ -58,6 +58,30 @@ def test_a_long_run_with_ever_new_stacks_keeps_a_bounded_account():
     assert len(status.books) == books.MOST_BOOKS
     assert max(len(book.rest.idle_at) for book in status.books) <= books.MOST_STACKS + books.MOST_LINES + 4
     assert sum(status.wall_seconds.values()) == pytest.approx(process.now)
+
+
+def test_a_stray_sample_of_the_first_steps_gives_no_verdict():
+    process, advice = SimulatedProcess(random.Random(0), 1, 0), []
+    source = Frame("/code/train.py", 7, "batches", "user")
+    for now in range(1, 11):
+        timers, doing = Timers(10 * now, 10 * now, 0, now), "python" if now == 1 else "waiting"
+        wall = Wall(
+            clock=now,
+            started=0,
+            since=now - 1,
+            settled=now,
+            is_first=now == 1,
+            steady=((now - 1, now, False),),
+            frames=(source,),
+            stacks=(("", (0,)),),
+            roles={0: "source"},
+            samples=((now - 0.1, 1.0, 0, doing, False),),
+        )
+        report = Report(10 * now, timed=timers, steady=timers, facts=JobFacts(device="cpu"), wall=wall)
+        process.workload.reported(report, now, SETTINGS)
+        advice += [finding.advice for finding in process.tick().verdict.findings]
+
+    assert advice and all("background thread" in each for each in advice)
 
 
 def test_a_slow_spell_is_counted_when_it_happens_and_in_full():
