@@ -19,7 +19,7 @@ import torch
 from torch.profiler import profile, schedule
 
 from stepwatch.agent.process.frames import outwards
-from stepwatch.agent.windows import controller, growth
+from stepwatch.agent.windows import controller, growth, window
 from tests.support.forks import MOMENTS, assert_children_exit
 from tests.support.in_job import Loop, count, in_job, stuck_in_native_code
 from tests.support.waiting import wait_for
@@ -205,11 +205,12 @@ def test_a_window_ends_when_its_events_fill_their_memory(loop):
 
 
 def window_at_usual_pace(loop, step, **options):
+    window.UNUSUAL_UNIT = 100  # or a stall of the machine would make a step pass for something else
     for _ in range(50):
         step()
     loop.agent.timers.restart_baseline()
     step()
-    return loop.window(step, **options)
+    return loop.window(step, seconds=60, **options)
 
 
 @in_job

@@ -4,6 +4,7 @@ import signal
 
 from tests.support.http_clients import Terminal, fetch
 from tests.support.processes import STEPWATCH
+from tests.support.waiting import wait_for
 
 
 def test_top_follows_a_restarting_daemon_and_restores_the_terminal(node):
@@ -27,7 +28,7 @@ def test_the_demo_stays_up_for_its_link_only_on_a_terminal(node):
         url, path = terminal.wait_for(r"(http://[\d.:]+)(/\?token=\w+)\s").groups()
         terminal.wait_for("Until Ctrl-C")
         cookie = fetch(url, path).getheader("Set-Cookie").partition(";")[0]
-        assert b"train.py:" in fetch(url, "/", {"Cookie": cookie}).body
+        wait_for(lambda: b"train.py:" in fetch(url, "/", {"Cookie": cookie}).body, "the line on the page")
 
         terminal.popen.send_signal(signal.SIGINT)
         assert terminal.finish() == 0

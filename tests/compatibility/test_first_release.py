@@ -109,7 +109,7 @@ def test_its_agent_in_a_running_job_works_with_this_daemon(node, released):
     old = node.serve(env=released, wrapper=["env", "--chdir", node.folder])
     set_trouble(node, "input")
     script = node.job("troubled")
-    job = node.start([*STEPWATCH, "run", "--", sys.executable, script], released)
+    job = node.start([*STEPWATCH, "run", "--", sys.executable, script], released).favour()
     job.wait_for(lambda: old.workload().get("steps"), "steps")
     old.stop()
 

@@ -40,19 +40,22 @@ def test_planted_cause_is_named_with_its_line(node, cause, marker):
 def test_slowdown_triggers_a_window_that_says_what_changed(node):
     daemon = node.serve(window_interval="1h")
     job = start_loop(node)
-    job.wait_for(lambda: daemon.good_windows() and daemon.workload()["cause"] == "none", "a healthy verdict")
-    job.wait_for(lambda: daemon.workload()["throughput_ratio"], "a usual speed")
-    assert daemon.workload()["findings"] == []
+    where = line_of(node.folder / "train.py", "busy line")
 
+    def runs_as_usual():
+        """A job that the machine has slowed already would get no second window."""
+        found = daemon.workload()
+        is_healthy = (found["cause"], found["findings"]) == ("none", [])
+        return is_healthy and (found["throughput_ratio"] or 0) > 0.95
+
+    job.wait_for(lambda: daemon.good_windows() and runs_as_usual(), "a healthy verdict at the usual speed")
     set_trouble(node, "host_code")
 
     def changes():
-        return [
-            window["change"] for window in daemon.good_windows() if "host_code" in (window["change"] or "")
-        ]
+        return [window["change"] for window in daemon.good_windows() if where in (window["change"] or "")]
 
-    (change, *_) = job.wait_for(changes, "a triggered window")
-    assert line_of(node.folder / "train.py", "busy line") in change
+    (change, *_) = job.wait_for(changes, lambda: f"a triggered window:\n{daemon.output}")
+    assert "host_code" in change
     assert daemon.good_windows()[-1]["reason"] == "triggered"
     assert change in daemon.output
     job.wait_for(lambda: daemon.workload()["cause"] == "host_code", "the new cause")

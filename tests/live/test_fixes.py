@@ -16,19 +16,16 @@ def fixes_of(workload):
     return {finding["fix"]: finding for finding in workload.get("findings", ())}
 
 
-def await_fix(daemon, job, name, fault, *fixes):
-    def named():
-        found = fixes_of(daemon.workload(name))
-        return next(
-            (
-                found[fix]
-                for fix in fixes
-                if fix in found and found[fix]["where"] in fix_jobs.guilty_lines(fault)
-            ),
-            None,
-        )
+def await_fix(daemon, job, name, fault, fix, words):
+    """The wording rests on stack samples too, so it may come right a little later than the fix."""
+    found = {}
 
-    return job.wait_for(named, f"{fixes} at the line of {fault}")
+    def named():
+        found.update(fixes_of(daemon.workload(name)).get(fix, {}))
+        is_at_the_line = found and found["where"] in fix_jobs.guilty_lines(fault)
+        return is_at_the_line and words in found["evidence"] + found["advice"] and found
+
+    return job.wait_for(named, lambda: f"{fix} at the line of {fault}, with {words!r}, and not {found}")
 
 
 def has_steady_verdict(workload):
@@ -53,8 +50,9 @@ def has_steady_verdict(workload):
 def test_the_fault_gets_its_fix_and_its_twin_does_not(node, fault, family, fix, words):
     daemon = node.serve(verdict_span="4s")
     job = node.run(fix_jobs.run, fault, family, name="faulty")
-    finding = await_fix(daemon, job, "faulty", fault, fix)
-    assert words in finding["evidence"] + finding["advice"]
+    if fault == "gil_contention":
+        job.favour()
+    await_fix(daemon, job, "faulty", fault, fix, words)
     job.kill()
 
     twin = node.run(fix_jobs.run, fault, family, True, name="twin")
@@ -79,6 +77,5 @@ def test_a_spent_quota_is_told_from_slow_code(node):
         job.wait_for_output("step")
         with open(enter[-1], "w") as members:
             members.write(str(job.pid))
-        finding = await_fix(daemon, job, "train", "cpu_limit", "cpu_limit")
-    assert "0.15 cores" in finding["evidence"]
+        finding = await_fix(daemon, job, "train", "cpu_limit", "cpu_limit", "0.15 cores")
     assert "CPU limit" in finding["advice"]

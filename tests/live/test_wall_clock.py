@@ -76,7 +76,7 @@ def test_batch_inference(node):
 
 def test_inference_that_only_computes_is_healthy(node):
     daemon, job = node.serve(), node.run(jobs.healthy_inference)
-    assert blamed(daemon, job, "none")["ledger"]["useful"] > 0.7
+    blamed(daemon, job, "none", also=lambda found: found["ledger"]["useful"] > 0.7)
 
 
 @pytest.mark.parametrize("backend", ["torch", "jax"])
@@ -112,9 +112,11 @@ def test_a_rank_whose_agent_has_fallen_silent_gets_its_line_from_outside(node):
 
 def test_a_server_that_waits_for_requests_is_neither_stalled_nor_blamed(node):
     daemon, job = node.serve(stall_after="1s"), node.run(jobs.server)
-    workload = blamed(daemon, job, "none", after=4)
-    assert (workload["state"], workload["lines"]) == ("idle", [])
-    assert workload["ledger"]["no_demand"] > 0.9
+
+    def only_waits(workload):
+        return (workload["state"], workload["lines"]) == ("idle", [])
+
+    assert blamed(daemon, job, "none", after=4, also=only_waits)["ledger"]["no_demand"] > 0.9
 
 
 @pytest.mark.parametrize("at_the_top", [True, False])

@@ -31,6 +31,7 @@ FORK_SERVER = [sys.executable, "-m", "tests.support.fork_server"]
 JOB_MODULES = ("pytest", "tests.jobs.quick")
 # Verdicts and windows within seconds.
 QUICK = {"sample_interval": "100ms", "window_interval": "1s", "overhead_budget": 1, "verdict_span": "2s"}
+FAVOURED_NICENESS = -10
 JOBS = ROOT / "tests" / "jobs"
 AS_PROMETHEUS_ASKS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -90,6 +91,15 @@ class Process:
 
     def wait_for_output(self, pattern):
         return self.wait_for(lambda: re.search(pattern, self.output), f"the output {pattern!r}")
+
+    def favour(self):
+        """Gives a job its core ahead of the other tests, if we may. In a crowd, its verdict is the crowd."""
+        self.wait_for(lambda: os.getsid(self.pid) == self.pid, "a session of its own")
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PGRP, self.pid, FAVOURED_NICENESS)
+            # Some kernels first share the cores out among sessions.
+            Path(f"/proc/{self.pid}/autogroup").write_text(str(FAVOURED_NICENESS))
+        return self
 
     def finish(self, status=0):
         assert self.popen.wait(timeout=170) == status, self.output

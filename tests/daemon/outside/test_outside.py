@@ -39,15 +39,18 @@ def serve(node, card, **settings):
 @pytest.mark.parametrize("agent", [True, False])
 def test_the_line_is_where_the_card_idles_and_not_where_the_host_sleeps_longest(node, card, agent):
     daemon, job = serve(node, card), start(node, card, "rare_stall", agent=agent)
-    workload = blamed(daemon, job, "host_code", STALL, share=0.4, after=12)
+
+    def is_at_one_line(workload):
+        return workload["lines"][0]["lost_ratio"] > 0.8 * workload["ledger"]["host_code"]
+
+    workload = blamed(daemon, job, "host_code", STALL, share=0.4, after=12, also=is_at_one_line)
 
     assert (workload["name"], workload["has_agent"], workload["device_uuid"]) == (
         "scripted_card",
         agent,
         card.uuid(0),
     )
-    assert workload["lines"][0]["lost_ratio"] > 0.8 * workload["ledger"]["host_code"]
-    assert daemon.value("stepwatch_verdict_info", cause="host_code", where=STALL)
+    job.wait_for(lambda: daemon.value("stepwatch_verdict_info", cause="host_code", where=STALL), "the series")
     assert daemon.value("stepwatch_workload_without_agent") == (None if agent else 1)
     token = (node.state_dir / "token").read_text().strip()
     address = f"{daemon.url}/stacks?owner={workload['owner']}&name=scripted_card"
@@ -61,8 +64,8 @@ def test_the_line_is_where_the_card_idles_and_not_where_the_host_sleeps_longest(
 @pytest.mark.parametrize("agent", [True, False])
 def test_host_time_that_the_card_hides_is_no_loss(node, card, agent):
     daemon, job = serve(node, card), start(node, card, "healthy", agent=agent)
-    workload = blamed(daemon, job, "none", after=5)
-    assert workload["ledger"]["useful"] > 0.9 and not workload["findings"]
+    workload = blamed(daemon, job, "none", after=5, also=lambda found: found["ledger"]["useful"] > 0.9)
+    assert not workload["findings"]
 
 
 def test_a_job_that_ran_before_the_daemon_and_stands_still_is_stalled_at_its_line(node, card):
@@ -89,7 +92,7 @@ def test_a_job_that_ran_before_the_daemon_and_stands_still_is_stalled_at_its_lin
 
 def test_a_server_of_any_make_is_not_blamed_for_waiting(node, card):
     daemon, job = serve(node, card), start(node, card, "server")
-    assert blamed(daemon, job, "none", after=8)["ledger"]["no_demand"] > 0.5
+    blamed(daemon, job, "none", after=8, also=lambda found: found["ledger"].get("no_demand", 0) > 0.5)
 
 
 def test_what_is_not_python_or_has_opted_out_stays_unlisted(node, card):

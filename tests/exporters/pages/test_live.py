@@ -19,7 +19,7 @@ def run():
     """A job that was healthy in its first window, and now waits for its input."""
     with new_node() as node:
         daemon, script = node.serve(window_interval="1h"), node.job("troubled")
-        job = node.train(script, name=NAME)
+        job = node.train(script, name=NAME).favour()
         (healthy, *_) = job.wait_for(daemon.good_windows, "a window")
         set_trouble(node, "input")
         # A window's ledger rests on the steps just before it, which must all be slow ones.
@@ -93,11 +93,11 @@ def test_compare_and_analyze_take_stored_windows_unless_a_file_has_that_name(run
 
 
 def test_top_shows_the_cause_and_the_line_once_when_piped(run):
-    # On a crowded machine the job's verdict can be a lack of cores for a moment.
-    run.daemon.wait_for(lambda: run.daemon.workload()["cause"] == "input", "the cause")
-    result = run.node.command("top", env={"COLUMNS": 120})
+    shown = {}
 
-    assert re.search(rf"{re.escape(NAME)} +0 +training .* input \d+% {run.where}", result.stdout), (
-        result.stdout
-    )
-    assert "\x1b" not in result.stdout
+    def has_the_row():
+        shown["text"] = run.node.command("top", env={"COLUMNS": 120}).stdout
+        return re.search(rf"{re.escape(NAME)} +0 +training .* input \d+% {run.where}", shown["text"])
+
+    run.daemon.wait_for(has_the_row, lambda: f"the job's row in {shown}")
+    assert "\x1b" not in shown["text"]

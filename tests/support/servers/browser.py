@@ -35,7 +35,7 @@ class Tab:
         self.context = browser.new_context(**{"viewport": {"width": 1280, "height": 800}, **options})
         self.context.set_default_timeout(PATIENCE_MS)
         self.page = self.context.new_page()
-        self.complaints, self.requests = [], []
+        self.complaints, self.requests, self.body = [], [], None
         self.page.on("console", self._note)
         self.page.on("pageerror", lambda error: self.complaints.append(str(error)))
         self.page.on("request", lambda request: self.requests.append(request.url))
@@ -46,11 +46,11 @@ class Tab:
 
     def show(self, body):
         """At an address that the browser answers itself, with `self.body`, since pages fetch it again."""
+        if self.body is None:  # only once, since a fetch between two routes would leave the browser
+            self.page.route(
+                "**/*", lambda route: route.fulfill(body=self.body, content_type="text/html; charset=utf-8")
+            )
         self.body = body
-        self.page.unroute_all()
-        self.page.route(
-            "**/*", lambda route: route.fulfill(body=self.body, content_type="text/html; charset=utf-8")
-        )
         self.page.goto("http://127.0.0.1/")
 
     def card(self, title):
