@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import pytest
+
 from tests.dashboards.alertmanager import running_alertmanager
 from tests.dashboards.promtool import BY_NAME
 from tests.support.loops import start_loop
@@ -22,6 +24,7 @@ archive_url = "%s"
 """
 
 
+@pytest.mark.timeout(420)
 def test_idle_validation_and_a_crash_loop_each_arrive_once_with_line_advice_and_report(node):
     store = ObjectStore(node)
     config = node.script(SETTINGS % store.url, "monitoring.toml")

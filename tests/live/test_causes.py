@@ -26,7 +26,7 @@ def wait_for_verdict(daemon, job, cause):
 )
 def test_planted_cause_is_named_with_its_line(node, cause, marker):
     daemon = node.serve()
-    job = start_loop(node, cause)
+    job = start_loop(node, cause).favour()
     workload = wait_for_verdict(daemon, job, cause)
 
     where = line_of(node.folder / "train.py", marker)
@@ -39,7 +39,7 @@ def test_planted_cause_is_named_with_its_line(node, cause, marker):
 
 def test_slowdown_triggers_a_window_that_says_what_changed(node):
     daemon = node.serve(window_interval="1h")
-    job = start_loop(node)
+    job = start_loop(node).favour()
     where = line_of(node.folder / "train.py", "busy line")
 
     def runs_as_usual():

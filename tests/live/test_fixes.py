@@ -50,7 +50,7 @@ def has_steady_verdict(workload):
 def test_the_fault_gets_its_fix_and_its_twin_does_not(node, fault, family, fix, words):
     daemon = node.serve(verdict_span="4s")
     job = node.run(fix_jobs.run, fault, family, name="faulty")
-    if fault == "gil_contention":
+    if fault != "too_many_threads":  # which would take every core from its daemon
         job.favour()
     await_fix(daemon, job, "faulty", fault, fix, words)
     job.kill()

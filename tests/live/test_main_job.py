@@ -18,7 +18,7 @@ from tests.support.servers.prometheus import Prometheus, check_metrics
 def test_prometheus_sees_steps_windows_and_the_cause(node):
     daemon = node.serve()
     prometheus = Prometheus(node, [daemon])
-    job = start_loop(node, "input", fresh=True)
+    job = start_loop(node, "input", fresh=True).favour()
     job.wait_for(lambda: prometheus.query('stepwatch_windows_total{workload="train",outcome="ok"} >= 3'))
 
     where = line_of(node.folder / "train.py", "input line")
@@ -71,7 +71,7 @@ def test_a_window_on_demand_is_stored_with_its_sections_and_gives_the_same_verdi
 
 def test_timers_only_gives_a_verdict_and_opens_no_window(node):
     daemon = node.serve("--timers-only", "--hide-lines")
-    job = start_loop(node, "input")
+    job = start_loop(node, "input").favour()
     job.wait_for(lambda: daemon.value("stepwatch_verdict_info", cause="input", where=""), "a verdict")
     job.wait_for(lambda: daemon.workload()["steps"] > 40)
     assert "train.py" not in daemon.scrape()
@@ -108,7 +108,7 @@ def test_the_job_outlives_an_absent_a_frozen_and_a_killed_daemon(node):
 )
 def test_an_analysis_past_its_limit_fails_only_that_window(node, limit, words):
     daemon = node.serve(**limit)
-    job = start_loop(node, "input")
+    job = start_loop(node, "input").favour()
     window = job.wait_for(lambda: daemon.workload().get("windows"), "a window")[0]
     assert window["outcome"] == "failed" and words in window["detail"]
     job.wait_for(
