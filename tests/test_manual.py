@@ -57,12 +57,12 @@ def test_a_reader_is_one_module_and_one_line(node):
 
 def test_the_tutorials_loader_is_found_and_mended(node):
     daemon, script = node.serve(), ROOT / "examples" / "tutorial" / "train.py"
-    slow = node.train(script, name="slow")
+    slow = node.train(script, name="slow").favour()
     slow.wait_for(lambda: daemon.workload("slow").get("cause") == "input", "the verdict")
     where = line_of(script, "time.sleep")
     slow.wait_for(lambda: f"at {where} in" in node.command("status").stdout, "the line")
     assert f"at {where} in" in (ROOT / "docs" / "tutorial.md").read_text()
     slow.kill()
 
-    mended = node.train(script, "--workers", 8, name="mended")
+    mended = node.train(script, "--workers", 8, name="mended").favour()
     mended.wait_for(lambda: daemon.workload("mended").get("cause") == "none", "a healthy verdict")

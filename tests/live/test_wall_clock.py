@@ -35,11 +35,15 @@ def test_a_rare_stall_keeps_its_share_and_its_line_through_the_cycle(node):
 @pytest.mark.parametrize(("in_eval_mode", "phase"), [(False, "other"), (True, "evaluation")])
 def test_rollouts(node, in_eval_mode, phase):
     daemon, job = node.serve(), node.run(jobs.rollouts, in_eval_mode)
-    workload = blamed(daemon, job, "host_code", line_of(JOBS, "# the simulator"), share=0.8, after=7)
 
-    assert workload["findings"][0]["phase"] == phase
-    assert daemon.value("stepwatch_wall_seconds_total", phase=phase, cause="host_code") > 1
-    assert daemon.value("stepwatch_phase_ratio", phase=phase) > 0.5
+    def has_its_phase(workload):
+        """Until the agent has seen a run of quick steps, a rollout is a part of its step."""
+        return workload["findings"][0]["phase"] == phase
+
+    blamed(daemon, job, "host_code", line_of(JOBS, "# the simulator"), share=0.8, after=7, also=has_its_phase)
+    lost = {"phase": phase, "cause": "host_code"}
+    job.wait_for(lambda: (daemon.value("stepwatch_wall_seconds_total", **lost) or 0) > 1)
+    job.wait_for(lambda: (daemon.value("stepwatch_phase_ratio", phase=phase) or 0) > 0.5)
 
 
 def test_native_code_of_another_library_is_no_useful_work(node):
@@ -47,7 +51,7 @@ def test_native_code_of_another_library_is_no_useful_work(node):
 
 
 def test_a_long_start_up_has_its_line_and_does_not_mask_what_follows(node):
-    daemon, job = node.serve(), node.run(jobs.slow_start)
+    daemon, job = node.serve(), node.run(jobs.slow_start).favour()
     workload = blamed(daemon, job, "host_code", line_of(JOBS, "# fetching the data"))
     assert (workload["state"], workload["findings"][0]["phase"]) == ("starting", "startup")
 
@@ -75,7 +79,7 @@ def test_batch_inference(node):
 
 
 def test_inference_that_only_computes_is_healthy(node):
-    daemon, job = node.serve(), node.run(jobs.healthy_inference)
+    daemon, job = node.serve(), node.run(jobs.healthy_inference).favour()
     blamed(daemon, job, "none", also=lambda found: found["ledger"]["useful"] > 0.7)
 
 

@@ -32,7 +32,7 @@ def healthy():
     [(slow_metric, "host_code", line_of(Path(__file__), "# in " + "Python")), (healthy, "none", None)],
 )
 def test_python_code_is_lost_and_operators_are_not(node, function, cause, where):
-    job = node.run(function, agent=False)
+    job = node.run(function, agent=False).favour()
     job.wait_for_output("running")
     answer = node.json("profile", "--pid", job.pid, "--seconds", 3)
 
