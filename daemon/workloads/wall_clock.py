@@ -159,7 +159,7 @@ class WallClock:
             else min(least_span, thresholds.SHORTEST_SPAN_SECONDS)
         )
         is_measured = sum(book.by_steps.values()) >= thresholds.MEASURED_SHARE * seconds
-        if not spent or (seconds < shortest and not is_measured):
+        if not spent or (min(span, self.until - since) < shortest and not is_measured):
             self.verdict, self.present = Verdict(), WallLedger()
             return
         explained = {

@@ -84,6 +84,16 @@ def test_a_stray_sample_of_the_first_steps_gives_no_verdict():
     assert advice and all("background thread" in each for each in advice)
 
 
+def test_a_span_that_rounds_down_still_gives_a_verdict():
+    process = SimulatedProcess(random.Random(0), 1, 0)
+    for _ in range(20):
+        process.tick(reports=True)
+    clock = process.workload.books.clock
+    for tenths in range(1, 80):
+        clock.judge({}, process.workload.evidence, (), tenths / 10)
+        assert clock.verdict.ledger, tenths
+
+
 def test_a_slow_spell_is_counted_when_it_happens_and_in_full():
     process, steps, waited, lost = SimulatedProcess(random.Random(0), 1, 0), 0, 0.0, {}
     for now in range(1, 181):
