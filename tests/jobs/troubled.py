@@ -27,7 +27,7 @@ class Rows(torch.utils.data.Dataset):
 
 
 def tokenize():
-    return sum([number * number for number in range(600_000)])  # the busy line
+    return sum(number * number for number in range(3_000_000))  # the busy line
 
 
 model = torch.nn.Sequential(*[torch.nn.Linear(512, 512) for _ in range(6)])

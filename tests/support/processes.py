@@ -31,7 +31,7 @@ FORK_SERVER = [sys.executable, "-m", "tests.support.fork_server"]
 JOB_MODULES = ("pytest", "tests.jobs.quick")
 # Verdicts and windows within seconds.
 QUICK = {"sample_interval": "100ms", "window_interval": "1s", "overhead_budget": 1, "verdict_span": "2s"}
-FAVOURED_NICENESS = -10
+FAVOURED_NICENESS = -5  # three times the usual weight; more would starve the other tests
 JOBS = ROOT / "tests" / "jobs"
 AS_PROMETHEUS_ASKS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

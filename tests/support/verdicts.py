@@ -27,5 +27,5 @@ def blamed(daemon, job, cause, where=None, share=None, after=0, name=None, also=
         return is_right and latest["since_start"]["seconds"] > after
 
     shown = ("state", "steps", "cause", "ledger", "findings", "lines", "notes", "phases")
-    wait_for(reached, lambda: f"{cause} at {where}: { {key: latest.get(key) for key in shown} }", 45)
+    wait_for(reached, lambda: f"{cause} at {where}: { {key: latest.get(key) for key in shown} }")
     return latest
