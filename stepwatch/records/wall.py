@@ -32,6 +32,7 @@ class Stack:
     awaits_worker: bool = False  # in a queue, a future or a pipe, which another thread or process serves
     in_host_library: bool = False  # such as NumPy, whose native code is no operator
     in_server: bool = False
+    in_jax: bool = False
     role: Role = ""
     loads: bool = False  # in a loader's own work, and not in the wait for its workers
     traces_autograd: bool = False  # anomaly detection takes an operator's stack

@@ -45,6 +45,32 @@ def test_a_slow_loader(waiting, workers, idle_cores, fix, setting, speedup):
     assert ("decode() of data.py" in finding.evidence) == bool(fix)
 
 
+@pytest.mark.parametrize(
+    ("cause", "file", "words"),
+    [
+        ("compile", "jax/_src/compiler.py", "JAX_EXPLAIN_CACHE_MISSES"),
+        ("compile", "torch/_dynamo/convert_frame.py", "TORCH_LOGS"),
+        ("checkpoint", "orbax/checkpoint/checkpoint_manager.py", "AsyncCheckpointer"),
+        ("checkpoint", "torch/serialization.py", "async_save"),
+        ("launch", "jax/_src/dispatch.py", "jax.jit"),
+        ("launch", "torch/nn/functional.py", "torch.compile"),
+    ],
+)
+def test_the_advice_is_for_the_framework_that_loses_the_time(cause, file, words):
+    def inside(file):
+        return stack_from((Frame(f"/lib/site-packages/{file}", 1, "save", "torch"), LOOP))
+
+    seen = {Place("training", cause, inside(file)): 0.3, Place("other", "gc", inside("jax/_src/api.py")): 0.4}
+    finding = finding_of(cause, {"useful": 0.3, cause: 0.3, "gc": 0.4}, Evidence(JobFacts("cuda"), seen=seen))
+    assert words in finding.advice
+
+
+@pytest.mark.parametrize(("left", "speedup"), [(0.01, 100), (2e-9, None)])
+def test_a_job_that_loses_all_its_time_is_promised_no_figure(left, speedup):
+    finding = finding_of("compile", {"useful": left, "compile": 1 - left}, Evidence(JobFacts("cuda")))
+    assert finding.max_speedup == pytest.approx(speedup)
+
+
 def library(file, function):
     return Frame(f"/lib/python3.12/{file}", 1, function, "stdlib")
 

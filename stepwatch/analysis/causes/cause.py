@@ -34,6 +34,11 @@ class Evidence(Struct, frozen=True):
     def heaviest(self, key: Callable[[Place], K | None]) -> K | None:
         return heaviest(self.seen, key)[0]
 
+    def is_in_jax(self, cause: CauseName) -> bool:
+        """By that cause's own samples, since one job may use both JAX and torch."""
+        in_jax = self.share(lambda place: place.part == cause and place.stack and place.stack.in_jax)
+        return in_jax > thresholds.MAIN_PART * self.share(lambda place: place.part == cause)
+
     def option(self, name: str, value: object = None) -> str:
         """In the words of the library that runs the loop."""
         return trainers.option(self.facts.trainer, name, value)

@@ -14,4 +14,6 @@ class Checkpoint(TimedCause, name="checkpoint"):
 
     def advise(self, evidence: Evidence) -> str:
         less = evidence.option("checkpoints")
+        if evidence.is_in_jax(self.name):
+            return f"{less}, or save in the background with Orbax's AsyncCheckpointer."
         return f"{less}, or save in the background with torch.distributed.checkpoint.async_save."

@@ -1,6 +1,6 @@
 """The loop waits for a compiler."""
 
-from stepwatch.analysis.causes.cause import TimedCause
+from stepwatch.analysis.causes.cause import Evidence, TimedCause
 
 
 class Compile(TimedCause, name="compile"):
@@ -12,3 +12,8 @@ class Compile(TimedCause, name="compile"):
     )
     activity = "Compiling"
     advice = "Run with TORCH_LOGS=recompiles to see what changes, then pad shapes or mark them dynamic."
+
+    def advise(self, evidence: Evidence) -> str:
+        if evidence.is_in_jax(self.name):
+            return "Run with JAX_EXPLAIN_CACHE_MISSES=1 to see what changes, then pad shapes to a few sizes."
+        return self.advice

@@ -20,6 +20,8 @@ class Launch(Cause, name="launch"):
         larger = f"raise {evidence.option('batch')}" + (
             f" (now {facts.batch_size})" if facts.batch_size else ""
         )
+        if evidence.is_in_jax(self.name):
+            return f"Launch fewer kernels: put the whole step under one jax.jit, or {larger}."
         if evidence.on_cpu:
             return f"The operators are too small to outweigh Python: {larger}, or use torch.compile."
         if facts.cuda_graphs or (evidence.costs and evidence.costs.uses_graphs):

@@ -142,4 +142,4 @@ def finding_of(
 
 
 def _speedup(remaining: float) -> float | None:
-    return 1 / remaining if remaining > _ROUNDING_ERROR else None
+    return 1 / remaining if remaining >= thresholds.LEAST_LEFT_FOR_A_GAIN else None

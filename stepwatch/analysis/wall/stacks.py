@@ -18,6 +18,7 @@ _SIGNS = {
     "in_engine": r"torch/autograd/graph\.py:_engine_run_backward",
     "imports": r"importlib\._bootstrap>:_find_and_load",
     "in_host_library": r"/(numpy|scipy|pandas|sklearn|PIL|cv2|gym\w*|tokenizers)/",
+    "in_jax": r"/(jax|orbax)/",
     "loads": r"torch/utils/data/_utils/fetch\.py",
     "traces_autograd": r"torch/fx/traceback\.py:format_stack",
     "in_server": r"/(socketserver\.py:serve_forever|uvicorn/|aiohttp/web\.py|grpc/_server\.py"
@@ -72,6 +73,7 @@ def stack_from(frames: tuple[Frame, ...], section: str = "", role: Role = "") ->
         awaits_worker=any("awaits_worker" in own for _, own in read[:_DEPTH_OF_A_WAIT]),
         in_host_library=bool(read) and "in_host_library" in read[0][1],
         in_server="in_server" in signs,
+        in_jax="in_jax" in signs,
         role=role,
         loads="loads" in signs,
         traces_autograd="traces_autograd" in signs,
