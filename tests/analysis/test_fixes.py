@@ -58,7 +58,7 @@ def test_a_slow_loader(waiting, workers, idle_cores, fix, setting, speedup):
 )
 def test_the_advice_is_for_the_framework_that_loses_the_time(cause, file, words):
     def inside(file):
-        return stack_from((Frame(f"/lib/site-packages/{file}", 1, "save", "torch"), LOOP))
+        return stack_from((Frame(f"/envs/jax/site-packages/{file}", 1, "save", "torch"), LOOP))
 
     seen = {Place("training", cause, inside(file)): 0.3, Place("other", "gc", inside("jax/_src/api.py")): 0.4}
     finding = finding_of(cause, {"useful": 0.3, cause: 0.3, "gc": 0.4}, Evidence(JobFacts("cuda"), seen=seen))

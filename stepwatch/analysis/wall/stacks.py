@@ -18,7 +18,7 @@ _SIGNS = {
     "in_engine": r"torch/autograd/graph\.py:_engine_run_backward",
     "imports": r"importlib\._bootstrap>:_find_and_load",
     "in_host_library": r"/(numpy|scipy|pandas|sklearn|PIL|cv2|gym\w*|tokenizers)/",
-    "in_jax": r"/(jax|orbax)/",
+    "in_jax": r"/jax/_src/|/orbax/checkpoint/",
     "loads": r"torch/utils/data/_utils/fetch\.py",
     "traces_autograd": r"torch/fx/traceback\.py:format_stack",
     "in_server": r"/(socketserver\.py:serve_forever|uvicorn/|aiohttp/web\.py|grpc/_server\.py"
