@@ -65,6 +65,23 @@ def test_the_advice_is_for_the_framework_that_loses_the_time(cause, file, words)
     assert words in finding.advice
 
 
+@pytest.mark.parametrize(
+    ("file", "workers", "words"),
+    [
+        ("grain/_src/python/dataset/dataset.py", None, "mp_prefetch()"),
+        ("tensorflow/python/data/ops/iterator_ops.py", None, "tf.data.AUTOTUNE"),
+        ("keras/src/trainers/data_adapters/py_dataset_adapter.py", None, "PyDataset's workers"),
+        ("torch/utils/data/dataloader.py", None, "(num_workers=N)"),
+        ("grain/_src/python/dataset/dataset.py", 0, "(num_workers=N, now 0)"),  # inside torch's loader
+    ],
+)
+def test_the_advice_for_a_loader_names_its_own_setting(file, workers, words):
+    stack = stack_from((Frame(f"/lib/site-packages/{file}", 1, "__next__", "library"), LOOP))
+    seen = {Place("training", stack.cause, stack): 0.5}
+    (finding,) = findings({"input": 0.5}, seen, loader_workers=workers)
+    assert words in finding.advice
+
+
 @pytest.mark.parametrize(("left", "speedup"), [(0.01, 100), (2e-9, None)])
 def test_a_job_that_loses_all_its_time_is_promised_no_figure(left, speedup):
     finding = finding_of("compile", {"useful": left, "compile": 1 - left}, Evidence(JobFacts("cuda")))

@@ -2,6 +2,23 @@
 
 from stepwatch.analysis.causes.cause import Evidence, TimedCause
 from stepwatch.records.job import Site
+from stepwatch.records.wall import Place
+
+# How to load more at once in the pipelines that are not torch's, by a part of their files' paths.
+_PIPELINES = {
+    "/grain/_src/": "Load batches in more worker processes (mp_prefetch(), or the DataLoader's worker_count)",
+    "/tensorflow/python/data/": "Give map() num_parallel_calls=tf.data.AUTOTUNE and end with prefetch()",
+    "/data_adapters/py_dataset_adapter.py": "Load batches in more workers (the PyDataset's workers)",
+}
+
+
+def _pipeline(place: Place) -> str | None:
+    """The outermost, which hands the batches over. It is empty for torch's, and for one that is not known."""
+    if place.part != "input" or place.stack is None:
+        return None
+    return next(
+        (path for each in reversed(place.stack.frames) for path in _PIPELINES if path in each.file), ""
+    )
 
 
 class Input(TimedCause, name="input"):
@@ -19,6 +36,8 @@ class Input(TimedCause, name="input"):
 
     def advise(self, evidence: Evidence) -> str:
         """With no evidence of whether the loader computes or waits."""
-        now = "" if (workers := evidence.facts.loader_workers) is None else f", now {workers}"
+        if (workers := evidence.facts.loader_workers) is None and (pipeline := evidence.heaviest(_pipeline)):
+            return f"{_PIPELINES[pipeline]}, or make each sample cheaper to load."
+        now = "" if workers is None else f", now {workers}"
         setting = evidence.option("workers", "N")
         return f"Load batches in more worker processes ({setting}{now}), or make each sample cheaper to load."
