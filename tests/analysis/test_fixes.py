@@ -82,6 +82,11 @@ def test_the_advice_for_a_loader_names_its_own_setting(file, workers, words):
     assert words in finding.advice
 
 
+def test_the_most_that_a_fix_could_gain_is_no_less_than_its_prediction():
+    (finding,) = findings({"compile": 0.5, "gc": 0.1}, recompiles=28)
+    assert (finding.predicted_speedup, finding.max_speedup) == pytest.approx((2.5, 2.5))
+
+
 @pytest.mark.parametrize(("left", "speedup"), [(0.01, 100), (2e-9, None)])
 def test_a_job_that_loses_all_its_time_is_promised_no_figure(left, speedup):
     finding = finding_of("compile", {"useful": left, "compile": 1 - left}, Evidence(JobFacts("cuda")))

@@ -126,6 +126,8 @@ def finding_of(
             site, description = None, f"{ledger[name]:.0%} of the time is lost."
         description = f"{description} {fix.describe(evidence)}".strip()
         advice, saving = fix.advise(evidence), fix.saving(name, evidence)
+        # A fix can also remove what was counted under other causes.
+        remaining = min(remaining, 1 - (saving or 0.0))
     if fix is None or cause.kernel(evidence):
         advice = for_vendor(advice, name, evidence.facts, cause.kernel(evidence))
     return Finding(
