@@ -61,7 +61,7 @@ def settled_verdict(daemon, job, name):
         steady = (
             workload.get("step_seconds") and workload["steps"] * workload["step_seconds"] > STEADY_SECONDS
         )
-        return steady and workload["windows"] and workload
+        return steady and workload["windows"] and workload["ledger"] and workload
 
     # Three steps later, the verdict has taken the window in.
     steps = job.wait_for(ready, name)["steps"] + 3
