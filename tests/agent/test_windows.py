@@ -436,3 +436,11 @@ def test_only_memory_that_stays_counts_as_growth(loop):
     assert loop.windows.obstacle() is None
     kept = [take_memory_in_a_window() for _ in range(4)]
     assert loop.windows.obstacle() == "memory_growth" and kept
+
+
+@in_job
+def test_a_triggered_window_measures_the_steps_since_the_slowdown_alone(loop):
+    loop.steps(100)
+    slowed_at = loop.report()["steps"]
+    message, record, _ = loop.window(reason="triggered")
+    assert record["baseline"]["steps"] == message["first_step"] - slowed_at >= 8

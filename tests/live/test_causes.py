@@ -55,7 +55,7 @@ def test_slowdown_triggers_a_window_that_says_what_changed(node):
         return [window["change"] for window in daemon.good_windows() if where in (window["change"] or "")]
 
     (change, *_) = job.wait_for(changes, lambda: f"a triggered window:\n{daemon.output}")
-    assert "host_code" in change
+    assert "host_code" in change and "within the spread" not in change
     assert daemon.good_windows()[-1]["reason"] == "triggered"
     assert change in daemon.output
     job.wait_for(lambda: daemon.workload()["cause"] == "host_code", "the new cause")

@@ -19,6 +19,7 @@ WARM_UP_STEPS = 3
 # The baseline that a window carries covers one to two such stretches.
 _BASELINE_NS = 10_000_000_000
 _BASELINE_STEPS = 8
+_SHORTEST_BASELINE_NS = 1_000_000_000
 _BUCKETS_NS = [int(bound * 1e9) for bound in STEP_BUCKETS]
 
 # An event is one of these words and some values. `Timers` has a method for each.
@@ -292,6 +293,10 @@ class Timers:
         with self._lock:
             self.fold()
             self._older = self._newer = self.timed.copy()
+
+    def has_baseline(self) -> bool:
+        totals = self.baseline(queued_ns=0)
+        return totals["steps"] >= _BASELINE_STEPS and totals["nanoseconds"] >= _SHORTEST_BASELINE_NS
 
     def baseline(self, queued_ns: int) -> Totals:
         """The latest steps that ran with no profiler. The device had `queued_ns` of their work left."""

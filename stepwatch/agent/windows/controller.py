@@ -39,6 +39,10 @@ GRACE_SECONDS = 15.0
 now_ns = time.perf_counter_ns
 
 
+def _is_triggered(request: Request | None) -> bool:
+    return request is not None and request.reason == "triggered"
+
+
 class Result(NamedTuple):
     message: Message
     record: Callable[[], Message] | None = None  # slow, so it runs on the reporting thread
@@ -77,6 +81,9 @@ class WindowController:
 
     def ask(self, request: Request | None) -> None:
         """Any thread may call this."""
+        if _is_triggered(request) and not _is_triggered(self.request):
+            # Steps from before the slowdown would hide it.
+            self._timers.restart_baseline()
         self.request = request
         self._recorder.next_boundary, self._recorder.watches_micro_batches = 0, True
 
@@ -193,6 +200,8 @@ class WindowController:
             return False
         self._timers.fold()
         if unit != "step" and (request.reason != "demand" or self._unit_for(request) != unit):
+            return False
+        if _is_triggered(request) and not self._timers.has_baseline():
             return False
         measured = self._timers.timed["steps"] > 0 or request.reason == "demand"
         return measured and self._job.framework.may_open_window()
