@@ -12,9 +12,8 @@ from tests.support.clock import SkewedClock
 from tests.support.http_clients import bearer
 from tests.support.limits import set_limits
 from tests.support.processes import STEPWATCH, calling, http_get, line_of, new_node
-from tests.support.servers.prometheus import Prometheus, free_address
+from tests.support.servers.prometheus import free_address, with_quick_rules
 
-RULES = 'interval = "500ms"\nstraggler_for = "3s"\nstalled_for = "1s"\nkeep_firing_for = "0s"'
 pytestmark = pytest.mark.timeout(420)
 
 
@@ -75,25 +74,17 @@ def test_windows_open_on_the_same_step_and_no_healthy_rank_is_blamed(node, other
 
 
 def test_all_views_name_a_slow_rank_uneven_work_and_a_skipped_collective(node, other):
-    node.command("generate", "--config", node.script(RULES, "rules.toml"), "--out", "out")
     job, daemon_of, script, trouble = start_ranks(node, other)
     daemons = daemon_of[0], daemon_of[2]
-    prometheus = Prometheus(node, daemons, rule_files=[str(node.folder / "out" / "rules.yml")])
+    prometheus = with_quick_rules(node, daemons)
     for rank, daemon in daemon_of.items():
         job.wait_for(lambda d=daemon, r=rank: len(d.good_windows("pretrain", r)) >= 4, "healthy windows")
     assert len(prometheus.query('stepwatch_workload_info{workload="pretrain",world_size="3"}')) == 3
-
-    def alert(name):
-        found = [each for each in prometheus.api("alerts")["alerts"] if each["labels"]["alertname"] == name]
-        return found[0] if found else None
 
     def main_finding(rank):
         workload = daemon_of[rank].workload("pretrain", rank)
         found = (each for each in workload["findings"] if each["cause"] == workload["cause"])
         return next(((each["cause"], each["fix"], each["where"]) for each in found), None)
-
-    def notes(name):
-        return (alert(name) or {}).get("annotations", {})
 
     def await_views(sentence):
         """Of the first node."""
@@ -102,14 +93,14 @@ def test_all_views_name_a_slow_rank_uneven_work_and_a_skipped_collective(node, o
         for view in ("status", "top"):
             job.wait_for(lambda v=view: sentence in " ".join(node.command(v).stdout.split()), view)
 
-    job.wait_for(lambda: not alert("StepwatchStraggler"), "no alert")
+    job.wait_for(lambda: not prometheus.alert("StepwatchStraggler", "labels"), "no alert")
 
     # Only Prometheus can compare this one with its peers.
     trouble.write_text("slow 2")
     slow_line = line_of(script, "slow line")
 
     def names_slow(rank):
-        found = notes("StepwatchStraggler") | (alert("StepwatchStraggler") or {}).get("labels", {})
+        found = prometheus.alert("StepwatchStraggler") | prometheus.alert("StepwatchStraggler", "labels")
         return [found.get(name) for name in ("fix", "rank", "where")] == ["slow_rank", rank, slow_line]
 
     job.wait_for(lambda: names_slow("2"), "the straggler's alert")
@@ -148,7 +139,7 @@ def test_all_views_name_a_slow_rank_uneven_work_and_a_skipped_collective(node, o
 
     job.wait_for(lambda: all(map(is_uneven, range(3))), "uneven work")
     await_views("The ranks get uneven work")
-    job.wait_for(lambda: notes("StepwatchStraggler").get("fix") == "uneven_work", "its alert")
+    job.wait_for(lambda: prometheus.alert("StepwatchStraggler").get("fix") == "uneven_work", "its alert")
 
     trouble.write_text("skip 1")
     skipper, waiting = line_of(script, "skipper's line"), line_of(script, "waiting line")
@@ -172,7 +163,7 @@ def test_all_views_name_a_slow_rank_uneven_work_and_a_skipped_collective(node, o
     job.wait_for(lambda: sentence in " ".join(node.command("summary").stdout.split()), "the summary")
 
     def describes_the_hang():
-        text = notes("StepwatchWorkloadStalled").get("description", "")
+        text = prometheus.alert("StepwatchWorkloadStalled").get("description", "")
         parts = f"has not joined {collective}, and is at {skipper}", "2 wait(s) in all_reduce", waiting
         return all(part in text for part in parts) and text.count("has not joined") == 1
 

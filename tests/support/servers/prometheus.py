@@ -67,8 +67,20 @@ class Prometheus:
             (row["metric"], float(row["value"][1])) for row in self.api("query", query=expression)["result"]
         ]
 
+    def alert(self, name, part="annotations"):
+        """The annotations or labels of the first alert of that name; nothing, if there is none."""
+        found = (each for each in self.api("alerts")["alerts"] if each["labels"]["alertname"] == name)
+        return next((each[part] for each in found), {})
+
     def wait_for(self, expression):
         return self.process.wait_for(lambda: self.query(expression), expression)
+
+
+def with_quick_rules(node, daemons):
+    """With the generated rules, whose alerts on ranks come within seconds."""
+    settings = 'interval = "500ms"\nstraggler_for = "3s"\nstalled_for = "1s"\nkeep_firing_for = "0s"'
+    node.command("generate", "--config", node.script(settings, "rules.toml"), "--out", "out")
+    return Prometheus(node, daemons, rule_files=[str(node.folder / "out" / "rules.yml")])
 
 
 def render(snapshot):
