@@ -244,7 +244,8 @@ class Agent:
             moving, stack = self._motion.moved(recorder.thread), stack_of(recorder.thread)
         self._wants_readings, recorder.next_boundary = True, 0
         wall = self._wall()
-        is_stuck = not moving and self.timers.rhythm.overdue
+        # A window earns no grace here: a rank that tells no groups passes for the one that has not joined.
+        is_stuck = not moving and self.timers.is_late(time.perf_counter_ns())
         return {
             "type": "report",
             **totals,

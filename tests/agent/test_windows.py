@@ -155,8 +155,9 @@ def test_a_job_that_hangs_in_a_window_is_reported_as_one_that_hangs_outside(loop
     loop.open_window()
     stuck_in_native_code(during=while_it_hangs)
     paused, hung = reports
-    assert paused["window_open"] and "groups" not in paused
-    assert hung["window_open"] and "groups" in hung and hung["wall"]["settled"] == hung["wall"]["clock"]
+    assert all(report["window_open"] and "groups" in report for report in reports)
+    assert paused["wall"]["settled"] < paused["wall"]["clock"]
+    assert hung["wall"]["settled"] == hung["wall"]["clock"]
 
 
 @pytest.mark.parametrize("theirs", ["profiler.profile", "profiler_legacy.profile", "profiler.emit_itt"])

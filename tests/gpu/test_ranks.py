@@ -56,6 +56,8 @@ def test_a_slow_rank_uneven_work_and_a_skipped_collective_are_named(node, daemon
     trouble.write_text("skip")
     skipper = line_of(JOB, "skipper's line")
     await_views(f"Rank 1 at {skipper} has not joined collective")
+    # A rank tells its line one report before its groups.
+    await_views("The missing side waits in group default_pg instead")
     hang = daemon.workload(rank=0)["hang"]
     assert (hang["group"], hang["waiting"], hang["instead"]) == ("1", [0], "default_pg")
     assert daemon.value("stepwatch_collectives_joined", rank="1", group="1") == hang["number"] - 1

@@ -281,11 +281,14 @@ class Timers:
                 feed.trains = True
         return [feed for feed in feeds if feed.trains or feed.previous_step == self._step_count - 1]
 
+    def is_late(self, now: int, *, grace_ns: float = 0) -> bool:
+        return now - self._started_ns > self.rhythm.limit_ns + grace_ns
+
     def settle(self, now: int, *, grace_ns: float) -> Message:
         """The steady steps since the last call, and up to when no more of them will be found."""
         with self._lock:
             is_timed = self._started_ns and not self._steps_to_warm_up
-            self.rhythm.overdue |= now - self._started_ns > self.rhythm.limit_ns + grace_ns
+            self.rhythm.overdue |= self.is_late(now, grace_ns=grace_ns)
             settled = self._started_ns - self._paused_ns if is_timed and not self.rhythm.overdue else now
             return {"steady": self.rhythm.take_intervals(), "settled": settled / 1e9}
 
