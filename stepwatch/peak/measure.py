@@ -17,7 +17,7 @@ from stepwatch.records.peaks import Peaks, Rate
 
 _LONGEST_LAUNCH_SECONDS = 0.05  # after one this slow, the next size would take eight times as long
 _BURST_SECONDS = 0.01  # too short for the power limit to act
-_BURSTS = 3
+_BURSTS = 5
 _BATCH_SECONDS = 0.1
 _ON_TENSOR_CORES = ("tf32", "fp16", "bf16", "fp8", "int8")
 _CALIBRATION_SECONDS = 1.3
@@ -112,7 +112,7 @@ class Benchmark:
             times = []
             for _ in range(_BURSTS):
                 time.sleep(self._target.rest_seconds)
-                times.append(self._time(load, launches))
+                times.append(self._target.burst_seconds(load.launch, launches))
             yield rate_with([self._read()], load.amount * launches / min(times), load.shape)
             if min(times) / launches > _LONGEST_LAUNCH_SECONDS:
                 return
@@ -127,19 +127,11 @@ class Benchmark:
     def _repeat(self, load: loads.Load, batch: int, seconds: float) -> float:
         launches, elapsed = 0, 0.0
         while elapsed < seconds:
-            elapsed += self._time(load, batch)
+            elapsed += self._target.loop_seconds(load.launch, batch)
             launches += batch
         return load.amount * launches / elapsed
 
     def _warm_up(self, load: loads.Load) -> float:
         """The first launch loads libraries and picks a kernel. Returns the time of the second."""
-        self._time(load, 1)
-        return self._time(load, 1)
-
-    def _time(self, load: loads.Load, launches: int) -> float:
-        self._target.synchronize()
-        began = time.perf_counter()
-        for _ in range(launches):
-            load.launch()
-        self._target.synchronize()
-        return time.perf_counter() - began
+        self._target.loop_seconds(load.launch, 1)
+        return self._target.loop_seconds(load.launch, 1)

@@ -105,6 +105,7 @@ def test_peak_is_within_5_percent_of_a_plain_loop(node, start):
     )
     assert plain.keys() == sustained.keys(), job.output
     assert all(abs(error) < 0.05 for error in errors.values()), errors
+    assert all(peaks["burst"][name]["per_second"] > 0.95 * rate for name, rate in plain.items())
     assert all("compute capability" in why for why in peaks["skipped"].values())
     assert peaks["bandwidth"]["l2"]["per_second"] > peaks["bandwidth"]["dram"]["per_second"]
     assert unforced.returncode == 0, unforced.stderr

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -100,6 +101,43 @@ def test_rates_are_work_over_time_with_the_readings_beside_them(monkeypatch):
     )
     assert (peaks.burst["bf16"].clock_hertz, peaks.burst["bf16"].power_watts) == (1.5e9, 690)
     assert peaks.skipped == {"int8": "not implemented"}
+
+
+class QueuedCard:
+    """Runs 1 ms kernels in turn, on a made-up clock. A rested host takes 3 ms to launch the first."""
+
+    def __init__(self):
+        self.host = self.done = 0.0
+        self.rested = False
+
+    def rest(self, seconds):
+        self.host += seconds
+        self.rested = True
+
+    def launch(self):
+        self.host += 0.003 if self.rested else 0.00001
+        self.done, self.rested = max(self.done, self.host) + 0.001, False
+
+    def synchronize(self, device=None):
+        self.host = max(self.host, self.done)
+
+    def event(self, enable_timing):
+        event = SimpleNamespace(elapsed_time=lambda later: 1000 * (later.at - event.at))
+        event.record = lambda: setattr(event, "at", max(self.done, self.host))
+        return event
+
+
+def test_a_burst_leaves_out_the_time_that_a_rested_host_takes_to_launch(monkeypatch):
+    queue = QueuedCard()
+    monkeypatch.setattr(loads, "product", lambda name, size, on: loads.Load(queue.launch, 10**9, (size,) * 3))
+    monkeypatch.setattr(time, "perf_counter", lambda: queue.host)
+    monkeypatch.setattr(time, "sleep", queue.rest)
+    monkeypatch.setattr("torch.cuda.Event", queue.event)
+    monkeypatch.setattr("torch.cuda.synchronize", queue.synchronize)
+    monkeypatch.setattr("torch.cuda.set_device", lambda device: None)
+    monkeypatch.setattr(Gpu, "meter", Target.meter)
+    (benchmark := Benchmark(Gpu(card("GPU-0"), "cuda:0"), 1, lambda stage: None)).run(["bf16"])
+    assert benchmark.peaks.burst["bf16"].per_second == pytest.approx(1e12)
 
 
 def test_a_sparse_product_slows_no_dense_figure_of_any_device(monkeypatch):

@@ -1,6 +1,7 @@
 """The device under measurement, as torch reaches it."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 import torch
@@ -44,6 +45,18 @@ class Target:
 
     def synchronize(self) -> None:
         """Waits for its queued work."""
+
+    def loop_seconds(self, launch: Callable[[], object], launches: int) -> float:
+        """By the host's clock, as a plain program would find it."""
+        self.synchronize()
+        began = time.perf_counter()
+        for _ in range(launches):
+            launch()
+        self.synchronize()
+        return time.perf_counter() - began
+
+    def burst_seconds(self, launch: Callable[[], object], launches: int) -> float:
+        return self.loop_seconds(launch, launches)
 
     def release(self) -> None:
         """Gives its memory back."""

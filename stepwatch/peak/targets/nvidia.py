@@ -55,6 +55,17 @@ class Gpu(Target):
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.device)
 
+    def burst_seconds(self, launch: Callable[[], object], launches: int) -> float:
+        """By the card's clock, after one more launch: a rested host needs up to 4 ms for its first."""
+        began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        launch()
+        began.record()
+        for _ in range(launches):
+            launch()
+        ended.record()
+        self.synchronize()
+        return float(began.elapsed_time(ended)) / 1000
+
     def release(self) -> None:
         torch.cuda.empty_cache()
 
