@@ -4,12 +4,13 @@ import pytest
 
 from stepwatch.analysis.analyze import analyze_file
 from stepwatch.analysis.causes.cause import Evidence
+from stepwatch.analysis.diagnose.verdict import reach_verdict
 from stepwatch.analysis.measure.costs import pace
 from stepwatch.analysis.wall.join import Setting
 from stepwatch.analysis.wall.ledger import step_shares
 from stepwatch.analysis.wall.stacks import stack_from
 from stepwatch.daemon.workloads.wall_clock import WallClock
-from stepwatch.records.job import JobFacts
+from stepwatch.records.job import DeviceCounters, JobFacts
 from stepwatch.records.wall import Sample
 from tests.analysis.test_recordings import RECORDINGS
 from tests.analysis.wall.test_join import LOOP, busy_for_ten_seconds
@@ -49,4 +50,13 @@ def test_the_most_that_precision_could_gain_covers_what_bf16_gave():
     fp32, bf16 = (
         analyze_file(RECORDINGS / f"{name}.kernels.pt.trace.json.gz") for name in ("fp32", "healthy")
     )
-    assert fp32.findings[0].max_speedup == pytest.approx(fp32.kernel_seconds / bf16.kernel_seconds, rel=0.3)
+    real, [finding] = fp32.kernel_seconds / bf16.kernel_seconds, fp32.findings
+    assert real < finding.max_speedup < 1.25 * real
+    assert finding.predicted_speedup == pytest.approx(real, rel=0.3)
+
+
+def test_the_most_that_precision_could_gain_covers_it_by_the_counters_alone_too():
+    """Without a window, nothing says how much of the rest is attention, which gains as much."""
+    counters = DeviceCounters(utilization=1.0, fp32_active=0.7, tensor_active=0.03)
+    [finding] = reach_verdict({"useful": 1.0}, Evidence(JobFacts("cuda"), counters=counters), []).findings
+    assert (finding.cause, finding.max_speedup) == ("precision", pytest.approx(16))

@@ -15,12 +15,12 @@ CAUSES = (*WITH_A_LINE, "launch", "precision", "memory_bound")
 PLANTED = [f"{family} {cause}" for family in ("transformer", "resnet") for cause in CAUSES]
 HEALTHY = [f"transformer {kind}" for kind in ("healthy", "compiled", "hidden_loader", "logged")]
 HEALTHY += ["resnet healthy", "vit healthy"]
-# Each loop, and the same with the finding's advice followed.
+# Each loop, and the same with the finding's advice followed and no other change.
 FIXES = {
     "transformer input": "transformer input_fixed",
     "transformer transfer": "transformer transfer_fixed",
     "transformer precision": "transformer healthy",
-    "resnet gc": "resnet healthy",
+    "resnet gc": "resnet logged",
 }
 STEADY_SECONDS = 3
 pytestmark = pytest.mark.timeout(900)

@@ -42,7 +42,15 @@ class Precision(Inefficiency, name="precision"):
         return evidence.mix.fp32_kernel if evidence.mix else None
 
     def remaining(self, ledger: Shares, evidence: Evidence) -> float:
-        """The ledger counts what TF32 would save. 16 bits are faster still, and halve all other traffic."""
-        matrix = ledger[self.name] / thresholds.TENSOR_CORE_SAVING
-        busy = sum(ledger.get(part, 0.0) for part in _COMPUTING)
-        return 1 - matrix * (1 - 1 / thresholds.MOST_TENSOR_CORE_SPEEDUP) - max(0.0, busy - matrix) / 2
+        """Any matrix work may gain in full: fp32 attention is on the tensor cores, yet 14 times as slow."""
+        return left_in_16_bits(ledger, evidence.mix.matrix_ratio if evidence.mix else 1.0)
+
+
+def left_in_16_bits(ledger: Shares, matrix_ratio: float = 0.0) -> float:
+    """The ledger counts what TF32 would save. 16 bits are faster still, and halve all other traffic.
+
+    `matrix_ratio` of the compute time is taken for matrix work, where that is more than the ledger shows.
+    """
+    busy = sum(ledger.get(part, 0.0) for part in _COMPUTING)
+    matrix = max(ledger["precision"] / thresholds.TENSOR_CORE_SAVING, busy * matrix_ratio)
+    return 1 - matrix * (1 - 1 / thresholds.MOST_TENSOR_CORE_SPEEDUP) - max(0.0, busy - matrix) / 2

@@ -2,6 +2,7 @@
 
 from stepwatch.analysis.causes import CAUSES
 from stepwatch.analysis.causes.cause import Evidence
+from stepwatch.analysis.causes.precision import left_in_16_bits
 from stepwatch.analysis.fixes.fix import Fix
 from stepwatch.records.analysis import CauseName
 
@@ -16,4 +17,4 @@ class MixedPrecision(Fix, name="mixed_precision"):
         return CAUSES["precision"].advise(evidence)
 
     def saving(self, cause: CauseName, evidence: Evidence) -> float:
-        return 1 - CAUSES[cause].remaining(evidence.ledger, evidence)
+        return 1 - left_in_16_bits(evidence.ledger)
