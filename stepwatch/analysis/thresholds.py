@@ -79,6 +79,7 @@ LONE_GAP_LENGTHS = 5  # a gap that does not recur leaves the verdict after this 
 # Naming a fix.
 SAMPLES_FOR_A_FIX = 40  # a span with fewer is extended, or a fix and its line would come and go
 LEAST_LEFT_FOR_A_GAIN = 0.005  # of the time; a gain is its inverse, which below this is only noise
+PAUSE_AFTERMATH = 0.05  # the most of its own length that a pause adds in gaps; a collection added 2%
 MAIN_PART = 0.5  # of a cause's time, for a fix that timers or counters show
 SAMPLED_PART = 0.3  # the same for one that stack samples show, since they miss some
 LOADER_COMPUTES = 0.5  # of its time; below this it mainly waits

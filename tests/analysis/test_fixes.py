@@ -87,6 +87,19 @@ def test_the_most_that_a_fix_could_gain_is_no_less_than_its_prediction():
     assert (finding.predicted_speedup, finding.max_speedup) == pytest.approx((2.5, 2.5))
 
 
+def test_the_most_that_a_pause_could_gain_covers_the_slow_launches_after_it():
+    """Milliseconds of a ResNet-50's step on an H100, which took 51.2 once it stopped collecting."""
+    step = {"gc": 248.9, "useful": 48.0, "launch": 3.6, "sync": 2.0, "host_code": 1.6, "input": 0.6}
+    whole = sum(step.values())
+    (finding,) = findings({part: each / whole for part, each in step.items()})
+    assert whole / 51.2 < finding.max_speedup < 1.05 * whole / 51.2
+
+
+def test_a_pause_is_not_credited_with_the_gaps_of_a_launch_bound_loop():
+    _, finding = findings({"launch": 0.6, "gc": 0.2})
+    assert (finding.cause, finding.max_speedup) == ("gc", pytest.approx(1 / 0.8, rel=0.02))
+
+
 @pytest.mark.parametrize(("left", "speedup"), [(0.01, 100), (2e-9, None)])
 def test_a_job_that_loses_all_its_time_is_promised_no_figure(left, speedup):
     finding = finding_of("compile", {"useful": left, "compile": 1 - left}, Evidence(JobFacts("cuda")))

@@ -136,6 +136,12 @@ class TimedCause(Cause):
         lost = f"{self.activity} holds up training for {share:.0%} of the time"
         return f"{lost}: {pauses}, of {duration(mean)} on average."
 
+    def remaining(self, ledger: Shares, evidence: Evidence) -> float:
+        """The host is slow for a while after a pause, so some of its other gaps may go too."""
+        gaps = ledger.get("launch", 0.0) + ledger.get("host_code", 0.0)
+        aftermath = min(gaps, thresholds.PAUSE_AFTERMATH * ledger[self.name])
+        return super().remaining(ledger, evidence) - aftermath
+
 
 class HostCause(Cause):
     """A trace shows it on the host. It gets the idle time in those stretches that no timer explains."""
