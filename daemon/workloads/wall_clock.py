@@ -151,7 +151,7 @@ class WallClock:
         sampled = with_samples(self.books, book, since, thresholds.SAMPLES_FOR_A_FIX)
         self.exchange_ratio = ledger.exchange_ratio(sampled.steady)
         self._usual_steady = ledger.steady_seconds(book.steady, book.by_steps, sampled.steady)
-        spent, seconds = ledger.rest_seconds(book.rest, book.rest, by_steps), book.end - book.start
+        spent, seconds = ledger.rest_seconds(book.rest, sampled.rest, by_steps), book.end - book.start
         add_into(spent, self._usual_steady)
         shortest = (
             thresholds.LONG_STARTUP_SECONDS

@@ -66,7 +66,7 @@ def rest_seconds(side: Side, usual: Side, by_steps: Spent) -> Spent:
     `usual` is a longer stretch, whose samples stand in where this one's missed most of the time.
     """
     sampled = sum(side.idle_at.values()) + sum(side.busy_at.values())
-    idle, busy = _split(side, side if sampled > side.estimated / 2 else usual)
+    idle, busy = _split(side, side if side.samples >= 1 and sampled > side.estimated / 2 else usual)
     own = sum(side.idle_at.values()) > idle / 2
     spent = spread(idle, (side if own else usual).idle_at)
     as_in_steps = {place: share for place, share in by_steps.items() if _is_busy(place.part)}

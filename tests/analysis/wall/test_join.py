@@ -5,13 +5,13 @@ import pytest
 from stepwatch.analysis.causes.cause import Evidence
 from stepwatch.analysis.wall.activity import Activity
 from stepwatch.analysis.wall.join import Setting, join
-from stepwatch.analysis.wall.ledger import resolve, shares_of
+from stepwatch.analysis.wall.ledger import resolve, rest_seconds, shares_of
 from stepwatch.analysis.wall.stacks import stack_from
 from stepwatch.analysis.wall.verdict import judge_wall
 from stepwatch.records.analysis import Verdict
 from stepwatch.records.devices import Device
 from stepwatch.records.job import Frame, JobFacts
-from stepwatch.records.wall import Place, Sample
+from stepwatch.records.wall import Place, Sample, Side
 
 LOOP = Frame("train.py", 9, "main", "user")
 BACKWARD = (
@@ -60,3 +60,12 @@ def test_a_copy_keeps_its_share_however_much_of_it_the_device_counts_as_busy(uti
 def test_a_stall_that_the_window_missed_is_taken_from_its_kernels_and_its_copies():
     shares = steady_shares({"useful": 0.8, "transfer": 0.2}, utilization=0.4)
     assert shares == pytest.approx({"useful": 0.4, "transfer": 0.1, "host_code": 0.5})
+
+
+def test_a_part_of_one_sample_at_a_spans_edge_does_not_leave_a_gap_unknown():
+    place = Place("other", "host_code", stack_from((LOOP,)))
+    side, usual = (
+        Side(seconds, estimated=seconds, samples=samples, idle_at={place: 0.8 * seconds})
+        for seconds, samples in ((1, 0.8), (10, 5))
+    )
+    assert rest_seconds(side, usual, {}) == {place: 1}

@@ -17,6 +17,7 @@ class SimulatedProcess:
     def __init__(self, dice, training, stalling, lines=(7,)):
         self.now = self._reported = self._trained = 0
         self.skew = dice.uniform(0, 1e6)  # of the agent's clock
+        self.misses_stalls = False  # no stack sample falls in one
         self._dice, self._training, self._cycle, self._lines = dice, training, training + stalling, lines
         self.restart_daemon()
 
@@ -54,7 +55,11 @@ class SimulatedProcess:
             steady=steady,
             frames=tuple(Frame("/code/train.py", line, "main", "user") for line in lines),
             stacks=tuple(("", (number,)) for number in range(len(lines))),
-            samples=tuple((skew + at + 0.9, 1.0, n, "waiting", False) for n, at in enumerate(seconds)),
+            samples=tuple(
+                (skew + at + 0.9, 1.0, number, "waiting", False)
+                for number, at in enumerate(seconds)
+                if self._trains(at) or not self.misses_stalls
+            ),
         )
         self._reported, self._trained = self.now, self._trained + len(steady)
         steps = STEPS_A_SECOND * self._trained

@@ -112,3 +112,15 @@ def test_a_slow_spell_is_counted_when_it_happens_and_in_full():
         lost[now] = process.workload.snapshot(now).wall_seconds.get(("training", "input"), 0.0)
 
     assert [lost[120], lost[130], lost[155], lost[180]] == pytest.approx([0, 7, 24.5, 24.5], abs=1)
+
+
+def test_a_stall_that_no_sample_hit_has_the_line_of_those_before_it():
+    process = SimulatedProcess(random.Random(0), 3, 2)
+    for second in range(1, 101):
+        process.misses_stalls = second > 80
+        process.tick(reports=True)
+    clock = process.workload.books.clock
+    clock.judge({}, process.workload.evidence, (), 2)
+
+    assert clock.verdict.where == "train.py:7"
+    assert clock.verdict.ledger["host_code"] == pytest.approx(0.4, abs=0.03)
