@@ -31,6 +31,11 @@ Reason = Literal["first", "scheduled", "triggered", "demand"]
 Outcome = Literal["ok", "poor", "skipped", "aborted", "too_large", "failed", "handed_over"]
 
 
+def overdue_after(usual_ns: int) -> int:
+    """A longer step is not steady: three times the usual, with 0.25 s to a minute to spare."""
+    return usual_ns + min(max(2 * usual_ns, 250_000_000), 60_000_000_000)
+
+
 class Request(NamedTuple):
     """Open one window at the next step for which `(step - offset) % every == 0`, from `not_before` on."""
 

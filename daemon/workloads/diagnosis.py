@@ -41,11 +41,13 @@ class StepDiagnosis:
 
     def add_window(self, analysis: Analysis) -> None:
         self.analyses.append(analysis)
-        if analysis.flops is not None:
+        has_stall = analysis.costs is not None and analysis.costs.has_stall
+        flops = analysis.flops
+        if flops is not None and (self.with_shapes is None or flops.per_step or not has_stall):
             self.with_shapes = analysis
         latest = self.history.last(0)
         runs_as_usual = not self.regression.slow and (latest is None or self.regression.is_usual(latest))
-        if self.last_good is None or runs_as_usual:
+        if self.last_good is None or (runs_as_usual and not has_stall):
             self.last_good = analysis
 
     def watch_speed(self, timed_seconds: float, span: float) -> bool:

@@ -23,7 +23,13 @@ from stepwatch.analysis.measure.costs import divided, lost_seconds, pace
 from stepwatch.analysis.measure.cpu import measure_cpu
 from stepwatch.analysis.measure.defects import Defect, find_defect, missing_kernel_ratio
 from stepwatch.analysis.measure.device import measure_device
-from stepwatch.analysis.measure.steps import StepBounds, find_step_bounds, measured_micro_batches, step_times
+from stepwatch.analysis.measure.steps import (
+    StepBounds,
+    find_step_bounds,
+    measured_micro_batches,
+    steady_bounds,
+    step_times,
+)
 from stepwatch.analysis.measure.totals import kernel_totals, usage
 from stepwatch.analysis.readers.limits import LESS_MEMORY
 from stepwatch.analysis.readers.source import DEFAULT_MAX_BYTES, READING_SHARE, Progress, Source
@@ -166,10 +172,17 @@ def _examine(
     missing = missing_kernel_ratio(timeline, bounds)
     if defect := find_defect(timeline, bounds, missing):
         return _Examination(bounds, missing, defect, None, no_verdict(defect.note))
-    costs = _with_kernel_names(_measure(timeline, devices, bounds), kernels)
-    if not costs.on_cpu:
-        remedies = find_remedies(timeline, devices[0], trees, bounds)
-        costs = replace(costs, remedies=remedies, has_shapes=timeline.operators.has_shapes)
+
+    def costs_within(units: StepBounds) -> Costs:
+        costs = _with_kernel_names(_measure(timeline, devices, units), kernels)
+        if costs.on_cpu:
+            return costs
+        remedies = find_remedies(timeline, devices[0], trees, units)
+        return replace(costs, remedies=remedies, has_shapes=timeline.operators.has_shapes)
+
+    costs = costs_within(bounds)
+    if (steady := steady_bounds(timeline, bounds)) != bounds:
+        costs = replace(costs, has_stall=True, beside_stall=costs_within(steady) if steady else None)
     return _Examination(bounds, missing, None, costs, _judge(timeline, costs))
 
 

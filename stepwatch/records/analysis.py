@@ -169,6 +169,12 @@ class Costs(Struct, frozen=True, kw_only=True):
     cache_release: CacheRelease = "unknown"
     device_type: str = "cuda"  # as `JobFacts.device`
     unit_waits: tuple[float, ...] = ()  # the seconds of `communication` in each measured unit
+    has_stall: bool = False  # a step of the window was not steady
+    beside_stall: "Costs | None" = None  # of the steady ones, if there were any
+
+    @property
+    def steady(self) -> "Costs | None":
+        return self.beside_stall if self.has_stall else self
 
 
 # Where roofs come from: `stepwatch peak`, the maker's figures, or Nsight Compute's counters and clocks.

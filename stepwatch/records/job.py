@@ -162,6 +162,7 @@ class WindowRecord(Struct, frozen=True):
     thread_id: int = 0  # the training thread's native id
     pid: int = 0
     baseline: Timers = Timers()  # the latest steps before the window, with no profiler
+    steady_step_seconds: float = 0.0  # the usual one of those, without their stalls
     facts: JobFacts = JobFacts()
     counters: DeviceCounters | None = None  # added by the daemon, over the baseline's stretch
     ranges: tuple[Range, ...] = ()

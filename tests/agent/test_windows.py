@@ -440,6 +440,13 @@ def test_only_memory_that_stays_counts_as_growth(loop):
 
 
 @in_job
+def test_a_window_tells_how_long_a_steady_step_is(loop):
+    loop.steps(20)
+    _, record, _ = loop.window()
+    assert 0 < record["steady_step_seconds"] < record["baseline"]["seconds"]
+
+
+@in_job
 def test_a_triggered_window_measures_the_steps_since_the_slowdown_alone(loop):
     loop.steps(100)
     slowed_at = loop.report()["steps"]

@@ -3,8 +3,8 @@
 from collections import Counter
 from itertools import pairwise
 
-# A step is overdue after three times the usual, within these bounds on the excess.
-LEAST_EXCESS_NS, MOST_EXCESS_NS = 250_000_000, 60_000_000_000
+from stepwatch.protocol import overdue_after
+
 LONG_STEPS_TO_ADAPT = 3
 MOST_INTERVALS = 500
 
@@ -20,7 +20,7 @@ class Rhythm:
 
     @property
     def limit_ns(self) -> int:
-        return self.usual_ns + min(max(2 * self.usual_ns, LEAST_EXCESS_NS), MOST_EXCESS_NS)
+        return overdue_after(self.usual_ns)
 
     def add(self, ends: list[int], paused_ns: int, work: dict[str, int], pauses: Counter[str]) -> None:
         """Steps in a row, of which the first began at `ends[0]`. `work` and `pauses` are their totals."""

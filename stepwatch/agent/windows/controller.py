@@ -257,6 +257,7 @@ class WindowController:
             "thread_id": threading.get_native_id(),
             "pid": os.getpid(),
             "baseline": timers.describe(baseline),
+            "steady_step_seconds": timers.rhythm.usual_ns / 1e9,
             "facts": {**self._job.facts(), **timers.loader.settings},
         }
         units = baseline["steps" if unit == "step" else "micro_batches"]

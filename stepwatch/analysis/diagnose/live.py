@@ -27,13 +27,9 @@ def judge(
 
 
 def costs_of(windows: Sequence[Analysis], facts: JobFacts) -> Costs | None:
-    on_cpu = facts.device == "cpu"
-    usable = [
-        window.costs
-        for window in windows
-        if window.costs and not window.defect and window.costs.on_cpu == on_cpu
-    ]
-    return _alike_to_latest(usable)
+    """Of steady steps alone, since the wall clock counts a stall apart from them."""
+    steady = (window.costs.steady for window in windows if window.costs and not window.defect)
+    return _alike_to_latest([costs for costs in steady if costs and costs.on_cpu == (facts.device == "cpu")])
 
 
 def judge_costs(

@@ -1,15 +1,16 @@
 """Where steps begin and end on the device, which may run far behind the host."""
 
 from bisect import bisect_right
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from statistics import fmean
 
 from msgspec import Struct
 
 from stepwatch.analysis import thresholds
 from stepwatch.analysis.measure.costs import untimed_pace, untimed_seconds
-from stepwatch.analysis.timeline.intervals import Interval, Intervals, intersect, total
-from stepwatch.analysis.timeline.model import Timeline
+from stepwatch.analysis.timeline.intervals import Interval, Intervals, intersect, total, union
+from stepwatch.analysis.timeline.model import TIMED_CAUSES, Timeline
+from stepwatch.protocol import overdue_after
 from stepwatch.records.analysis import Costs
 from stepwatch.records.job import WindowRecord
 
@@ -19,7 +20,7 @@ class StepBounds(Struct, frozen=True):
 
     bounds: list[int]  # the time at which host and device had both finished each unit
     host_span: Interval
-    warm_up_units: int = 0
+    units_left_out: int = 0  # the warm-up, and those around the steady ones
 
     @property
     def span(self) -> Interval:
@@ -56,6 +57,31 @@ def find_step_bounds(timeline: Timeline) -> StepBounds:
     return StepBounds(bounds[warm_up:], (marks[warm_up], marks[-1]), warm_up)
 
 
+def steady_bounds(timeline: Timeline, whole: StepBounds) -> StepBounds | None:
+    """A window's longest run of units that hold no stall. None if each holds one."""
+    if (record := timeline.record) is None or not (marks := _marks(timeline)):
+        return whole
+    # The timers know their own pauses, however many of them a window catches.
+    timed = union(chain.from_iterable(map(timeline.time_in, TIMED_CAUSES)))
+    lengths = [total([unit]) - total(intersect(timed, [unit])) for unit in whole.units]
+    if len(lengths) > 1:
+        # The profiler slows all units alike.
+        usual = max(record.steady_step_seconds * 1e9, min(lengths))
+    elif record.baseline.steps > 0:
+        # Only the baseline allows for a host that runs ahead of its device.
+        usual = record.baseline.seconds / record.baseline.steps * 1e9
+    else:
+        return whole
+    limit = overdue_after(int(usual))
+    runs = groupby(range(len(lengths)), lambda unit: lengths[unit] <= limit)
+    if not (run := max((list(units) for is_steady, units in runs if is_steady), key=len, default=None)):
+        return None
+    edges = slice(run[0], run[-1] + 2)
+    marks = marks[whole.units_left_out :][edges]
+    left_out = whole.units_left_out + len(lengths) - len(run)
+    return StepBounds(whole.bounds[edges], (marks[0], marks[-1]), left_out)
+
+
 def _marks(timeline: Timeline) -> list[int]:
     steps = [step for step in timeline.steps if step.thread == timeline.training_thread]
     if not steps:
@@ -82,7 +108,7 @@ def step_times(timeline: Timeline, step_bounds: StepBounds) -> StepTimes:
     if not timeline.steps:
         return StepTimes(0, None)
     durations = tuple((end - start) / 1e9 for start, end in step_bounds.units)
-    units = len(durations) + step_bounds.warm_up_units
+    units = len(durations) + step_bounds.units_left_out
     if timeline.record:
         return _window_step_times(timeline.record, durations, units)
     on_host = [(step.end - step.start) / 1e9 for step in timeline.steps]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stepwatch.analysis.measure.busy import by_engine
 from stepwatch.analysis.measure.operators import CallTree
-from stepwatch.analysis.measure.steps import StepBounds
+from stepwatch.analysis.measure.steps import StepBounds, steady_bounds
 from stepwatch.analysis.roofline.data_sheets import data_sheet_roofs
 from stepwatch.analysis.roofline.formulas import OperatorWork
 from stepwatch.analysis.roofline.matching import Operation, Operations
@@ -27,7 +27,8 @@ _ALL_TIME = (-(2**127), 2**127)
 def with_flops(
     analysis: Analysis, timeline: Timeline, trees: dict[Thread, CallTree], bounds: StepBounds
 ) -> Analysis:
-    operations = Operations(timeline, trees, bounds.host_span if timeline.steps else _ALL_TIME)
+    steady = steady_bounds(timeline, bounds)
+    operations = Operations(timeline, trees, (steady or bounds).host_span if timeline.steps else _ALL_TIME)
     if not operations.busy_ns:
         return analysis
     flops, notes = _count(operations), analysis.notes
@@ -36,8 +37,8 @@ def with_flops(
             f"No FLOP rate is given: {flops.uncounted_ratio:.0%} of the device time shows no shapes to count "
             "by, as under CUDA graphs or in custom kernels.",
         )
-    elif not (timeline.record and timeline.record.unit == "fragment"):  # which is no fair sample of a step
-        flops = _with_rates(flops, analysis, timeline, bounds)
+    elif steady and not (timeline.record and timeline.record.unit == "fragment"):  # a fair sample of a step
+        flops = _with_rates(flops, analysis, timeline, steady)
     if any(operation.demand.is_least for operation in operations.found):
         notes += ("Packed sequences count as equally long, so their attention's FLOPs are a lower bound.",)
     entries = _entries(operations)
@@ -75,7 +76,7 @@ def _with_rates(flops: Flops, analysis: Analysis, timeline: Timeline, bounds: St
     units, seconds = len(bounds.units), (bounds.span[1] - bounds.span[0]) / 1e9
     per_step = None
     if analysis.covered_steps:
-        steps = analysis.covered_steps * units / (units + bounds.warm_up_units)
+        steps = analysis.covered_steps * units / (units + bounds.units_left_out)
         per_step = counted / steps
         if analysis.unprofiled_step_seconds:
             # A young job's host runs ahead of the device, so its steps look shorter than their work.
