@@ -11,8 +11,8 @@ import time
 from stepwatch.agent.process.errors import ignoring
 from stepwatch.agent.process.files import read_bytes
 
-# A loop of the smallest operators records up to this many bytes a second.
-FASTEST_RECORDING = 250e6
+# In bytes a second. A loop of the smallest operators, with shapes, records 640 MB on a fast core.
+FASTEST_RECORDING = 750e6
 WINDOWS_TO_FILL_POOLS = 20
 
 
