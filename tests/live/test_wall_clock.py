@@ -20,10 +20,14 @@ def ended(daemon, job):
 def test_a_rare_stall_keeps_its_share_and_its_line_through_the_cycle(node):
     daemon, job = node.serve(), node.run(jobs.rare_stall)
     where = line_of(JOBS, "# a logger blocks")
-    workload = blamed(daemon, job, "host_code", where, share=0.4, after=7)
+
+    def has_both_step_times(workload):
+        """They are of different spans, and a crowded machine's speed changes between those."""
+        return workload["wall_step_seconds"] > 1.3 * workload["step_seconds"]
+
+    workload = blamed(daemon, job, "host_code", where, share=0.4, after=7, also=has_both_step_times)
 
     assert workload["findings"][0]["fix"] == "blocking_call"
-    assert workload["wall_step_seconds"] > 1.3 * workload["step_seconds"]
     seen, until = set(), workload["since_start"]["seconds"] + 5
     job.wait_for(
         lambda: seen.add((now := daemon.workload())["cause"]) or now["since_start"]["seconds"] > until
