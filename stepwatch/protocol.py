@@ -22,6 +22,7 @@ TIMERS = ("input", "gc", "checkpoint", "compile")
 SYSTEM_SOCKET = "/run/stepwatch/stepwatch.sock"
 # Upper bounds, in seconds, of a report's step-time buckets. One more bucket holds the rest.
 STEP_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+LEAST_EXCESS_NS, MOST_EXCESS_NS = 250_000_000, 60_000_000_000  # of an overdue step over the usual one
 # A job may have restored SIGPIPE's default, and would then die with the daemon.
 SEND_FLAGS: int = getattr(socket, "MSG_NOSIGNAL", 0)
 
@@ -32,8 +33,8 @@ Outcome = Literal["ok", "poor", "skipped", "aborted", "too_large", "failed", "ha
 
 
 def overdue_after(usual_ns: int) -> int:
-    """A longer step is not steady: three times the usual, with 0.25 s to a minute to spare."""
-    return usual_ns + min(max(2 * usual_ns, 250_000_000), 60_000_000_000)
+    """A longer step is not steady: three times the usual, within the bounds on the excess."""
+    return usual_ns + min(max(2 * usual_ns, LEAST_EXCESS_NS), MOST_EXCESS_NS)
 
 
 class Request(NamedTuple):

@@ -1,14 +1,14 @@
 """Where steps begin and end on the device, which may run far behind the host."""
 
 from bisect import bisect_right
-from itertools import accumulate, chain, groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from statistics import fmean
 
 from msgspec import Struct
 
 from stepwatch.analysis import thresholds
 from stepwatch.analysis.measure.costs import untimed_pace, untimed_seconds
-from stepwatch.analysis.timeline.intervals import Interval, Intervals, intersect, total, union
+from stepwatch.analysis.timeline.intervals import Interval, Intervals, intersect, total
 from stepwatch.analysis.timeline.model import TIMED_CAUSES, Timeline
 from stepwatch.protocol import overdue_after
 from stepwatch.records.analysis import Costs
@@ -62,7 +62,7 @@ def steady_bounds(timeline: Timeline, whole: StepBounds) -> StepBounds | None:
     if (record := timeline.record) is None or not (marks := _marks(timeline)):
         return whole
     # The timers know their own pauses, however many of them a window catches.
-    timed = union(chain.from_iterable(map(timeline.time_in, TIMED_CAUSES)))
+    timed = timeline.time_in(*TIMED_CAUSES)
     lengths = [total([unit]) - total(intersect(timed, [unit])) for unit in whole.units]
     if len(lengths) > 1:
         # The profiler slows all units alike.

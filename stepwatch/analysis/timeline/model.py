@@ -98,5 +98,5 @@ class Timeline(Struct, kw_only=True):
         if events:
             self.notes += (f"Events with no start or no end are left out: {events}.",)
 
-    def time_in(self, kind: str) -> Intervals:
-        return union((span.start, span.end) for span in self.ranges if span.kind == kind)
+    def time_in(self, *kinds: str) -> Intervals:
+        return union((span.start, span.end) for span in self.ranges if span.kind in kinds)
