@@ -21,6 +21,7 @@ FIXES = {
     "transformer transfer": "transformer transfer_fixed",
     "transformer precision": "transformer healthy",
     "resnet gc": "resnet logged",
+    "transformer gc": "transformer logged",
 }
 STEADY_SECONDS = 3
 pytestmark = pytest.mark.timeout(900)

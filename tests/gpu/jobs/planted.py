@@ -28,7 +28,8 @@ class Block(nn.Module):
         return x + self.mlp(self.norms[1](x))
 
 
-def build(family, tiny):
+def build(family, trouble):
+    tiny = trouble == "launch"
     if family == "transformer":
         width = 128 if tiny else 1536
         model, shape = nn.Sequential(*[Block(width) for _ in range(8)]), (2, 16) if tiny else (16, 1024)
@@ -37,7 +38,9 @@ def build(family, tiny):
         return torchvision.models.vit_b_16().to(DEVICE), torch.randn(
             2 if tiny else 128, 3, 224, 224, device=DEVICE
         )
-    images = torch.randn(*((2, 3, 64, 64) if tiny else (192, 3, 224, 224)), device=DEVICE)
+    # A slow host takes longer to launch a step of 192 images than the card takes to run it.
+    count = 384 if trouble == "healthy" else 192
+    images = torch.randn(*((2, 3, 64, 64) if tiny else (count, 3, 224, 224)), device=DEVICE)
     layout = torch.channels_last
     return torchvision.models.resnet50().to(DEVICE, memory_format=layout), images.to(memory_format=layout)
 
@@ -59,7 +62,7 @@ def score_on_the_host():
 
 
 def train(family, trouble):
-    model, batch = build(family, tiny=trouble == "launch")
+    model, batch = build(family, trouble)
     if trouble == "compiled":
         for block in model:
             block.compile()
