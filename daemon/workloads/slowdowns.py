@@ -13,7 +13,8 @@ SPANS_TO_ACCEPT = 360
 
 # Attached CUPTI costs a launch-bound loop 18% or more.
 LEFTOVER_LIMIT = 0.15
-SLOW_LAUNCHES = 1.15
+# It makes a launch 1.45 times as slow. On a busy host, one reading in 20 falls on the wrong side of this.
+SLOW_LAUNCHES = 1.2
 LEFTOVER_SPAN_SECONDS = 10.0
 LEFTOVER_SPANS = 3
 LEFTOVER_MIN_SECONDS_BEFORE = 3.0

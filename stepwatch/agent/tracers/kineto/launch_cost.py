@@ -1,16 +1,20 @@
 """Whether a window has left kernel launches slower, which is all that it can do to a job's speed."""
 
+import marshal
 import time
 
 from stepwatch.agent.frameworks.torch import private
 
-TRIES = 24
+TRIES = 64
+# Packing this is varied native work, which a busy sibling core slows much as it slows a launch. A tight
+# loop's time swings too widely, and an operator would be seen by the job's dispatch modes.
+REFERENCE = {"a": [1, 2.5, None], "b": ("x", {3})}
 
 now_ns = time.perf_counter_ns
 
 
 class LaunchCost:
-    """Launches are timed against plain Python, so neither a slower host nor a larger batch shows."""
+    """Launches are timed against work on the host, so neither a slower host nor a larger batch shows."""
 
     def __init__(self) -> None:
         self._before: float | None = None
@@ -33,7 +37,7 @@ def _relative_cost() -> float | None:
         began = now_ns()
         launch(0)
         launched = now_ns()
-        sum(range(200))
+        marshal.loads(marshal.dumps(REFERENCE))
         references.append(now_ns() - launched)
         launches.append(launched - began)
     return min(launches) / max(1, min(references))
