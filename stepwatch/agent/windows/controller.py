@@ -24,6 +24,7 @@ from stepwatch.agent.steps.timers import Timers
 from stepwatch.agent.tracers import Trace, Tracer, nsight, tracer_for
 from stepwatch.agent.windows.alarm import Alarm
 from stepwatch.agent.windows.growth import Leak
+from stepwatch.agent.windows.slowdown import slowdown_ns
 from stepwatch.agent.windows.window import Window
 from stepwatch.protocol import Message, Outcome, Request
 
@@ -334,10 +335,9 @@ class WindowController:
             drained = now_ns()
             trace = window.tracer.stop(export=keep and not self._superseded)
         stop_ns = now_ns() - drained
-        in_units_ns = drained - window.marks[0] - (ended - window.marks[-1])
-        slowdown_ns = int(max(0, in_units_ns - units * window.usual_unit_ns)) if units else 0
+        slowed_ns = slowdown_ns(window.marks, window.usual_unit_ns, queued_ns=drained - ended) if units else 0
         self._pause(stop_ns)
-        self.cost_ns += slowdown_ns
+        self.cost_ns += slowed_ns
         self._timers.restart_baseline()
         window.add_collections(self._timers.collections.copy())
         self._leak.window_closed(window.resident_bytes)
@@ -347,7 +347,7 @@ class WindowController:
             "operators": window.head["operators"],
             "start_seconds": window.start_ns / 1e9,
             "stop_seconds": stop_ns / 1e9,
-            "slowdown_seconds": slowdown_ns / 1e9,
+            "slowdown_seconds": slowed_ns / 1e9,
             **window.tracer.figures(),
         }
 
