@@ -27,6 +27,7 @@ class Target:
         self.process = process
         self.cpu_seconds = 0.0  # that its last burst cost
         self._thread = process.pid  # the one that fed the device in the last burst, by our own numbering
+        self._stood_at: Stack | None = None  # where it waited for all of that burst
 
     def is_alive(self) -> bool:
         """False too if its id has gone to another process."""
@@ -53,7 +54,8 @@ class Target:
         samples = []
         if thread is not None:
             watched, self._thread = self._thread, self._own_id(thread.native_id)
-            computing = _computing(thread.stays, looks if watched == self._thread else [])
+            computing = _computing(thread.stays, looks if watched == self._thread else [], self._stood_at)
+            self._stood_at = thread.stays[0].stack if list(computing.values()) == [False] else None
             samples = _samples(thread.stays, runs[0].began, rate, computing, _seconds_by_line(holding, rate))
         self.cpu_seconds = time.thread_time() - began + sum(run.cpu_seconds for run in runs)
         return samples
@@ -82,14 +84,20 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _computing(stays: list[Stay], looks: list[tuple[float, bool]]) -> dict[Stack, bool]:
+def _computing(
+    stays: list[Stay], looks: list[tuple[float, bool]], stood_at: Stack | None
+) -> dict[Stack, bool]:
     """By a vote, since a look and a sample are never of the same moment."""
     starts, votes = [stay.start for stay in stays], Counter[Stack]()
     for at, computes in looks:
         if starts[0] <= at < stays[-1].end:
             votes[stays[bisect_right(starts, at) - 1].stack] += 1 if computes else -1
-    # A stack that came only once or twice is of short work, unless it is one of the known ways to wait.
-    return {stay.stack: votes[stay.stack] + (-1.5 if stay.stack.in_wait else 1.5) > 0 for stay in stays}
+    # A stack that came only once or twice is of short work, unless it is known to wait.
+    # A process that dies cuts its last burst short, and must not seem to wake.
+    stacks = {stay.stack for stay in stays}
+    return {
+        stack: votes[stack] + (-1.5 if stack.in_wait or stack == stood_at else 1.5) > 0 for stack in stacks
+    }
 
 
 def _seconds_by_line(folded: list[bytes], rate: int) -> defaultdict[str, float]:

@@ -25,7 +25,7 @@ from stepwatch.daemon.windows.controller import Answer, WindowController
 from stepwatch.daemon.windows.crashes import dying_status
 from stepwatch.daemon.workloads.bookkeeper import Bookkeeper, Entry
 from stepwatch.daemon.workloads.diagnosis import StepDiagnosis
-from stepwatch.daemon.workloads.ending import End, end_of
+from stepwatch.daemon.workloads.ending import End, LastStall, end_of
 from stepwatch.daemon.workloads.memory_trend import MemoryTrend
 from stepwatch.daemon.workloads.state import Progress
 from stepwatch.daemon.workloads.status import status_of
@@ -34,7 +34,7 @@ from stepwatch.records.devices import Device, DeviceProcess, ProcessUsage
 from stepwatch.records.distributed import Hang, Straggler
 from stepwatch.records.job import DeviceCounters, JobFacts, Site, Timers
 from stepwatch.records.ranks import Member
-from stepwatch.records.runs import Kind, RunError
+from stepwatch.records.runs import Kind
 from stepwatch.records.snapshot import State, WindowSummary, WorkloadStatus
 from stepwatch.records.wall import Sample, Spent
 
@@ -110,7 +110,7 @@ class Workload:
         self.on_device: DeviceProcess | None = None
         self._setting = Setting("other")
         self.memory = MemoryTrend()
-        self._stall: RunError | None = None
+        self._stall = LastStall()
         self._own_utilization: float | None = None
 
     @property
@@ -245,9 +245,11 @@ class Workload:
 
     def exited(self, status: int | None, *, hung_up: bool = False) -> None:
         vanished = hung_up and not (self.report.leaving or self.report.exit)
-        self.end_state = end_of(self.report.exit, status, self._stall, vanished=vanished)
+        self.end_state = end_of(self.report.exit, status, self._stall.present, vanished=vanished)
         if self.hello.pooled and self.end_state.error is None:
             self.end_state = End("unknown")
+        elif self.end_state.ending == "killed":
+            self.end_state = self.end_state._replace(error=self._stall.recent)
         self.member.ending, self.member.error = self.end_state.ending, self.end_state.error
 
     # What is seen from outside
@@ -325,13 +327,7 @@ class Workload:
         if state != self.state:
             log.info("%s is %s", self, "between steps" if state == "working" else state)
             self.state = state
-        if state in ("stalled", "hung"):
-            known = self._stall.where if self._stall else None
-            self._stall = RunError(
-                state.capitalize(), next((clean(s.where) for s in self.standing(now)), known)
-            )
-        elif state != "ended":
-            self._stall = None
+        self._stall.watch(state, self.standing(now), now)
 
     def compared(self, straggler: Straggler | None, settings: Settings) -> None:
         if straggler != self.straggler:
