@@ -125,7 +125,9 @@ class OutsideWatch:
         samples = await self._burst(stranger, workload, seconds)
         stranger.sampled_at = time.monotonic()
         self._rested_at = now + stranger.target.cpu_seconds * interval / CORE_SHARE
-        if pid in self._strangers and pid not in self._running() and not _only_launches(samples):
+        # Listing one that has ended during its burst would undo its ending.
+        is_unlisted = workload is None and pid not in self._running() and stranger.target.is_alive()
+        if is_unlisted and pid in self._strangers and not _only_launches(samples):
             workload = self._admit(stranger, settings)
         if workload is not None and workload.is_silent(stranger.sampled_at):
             workload.sampled(samples, stranger.sampled_at)

@@ -58,8 +58,8 @@ class Directory:
             launch=hello.launch,
         )
         if known := self._members.get(process) or self._seen_otherwise(new):
-            if known.agent and not has_agent and known.ending in ("finished", "failed"):
-                return known  # it has said goodbye, and is slow to let go of its device
+            if known.said_goodbye and known.ended_at is not None and not has_agent:
+                return known  # it is slow to let go of its device
             agent = process if has_agent else known.agent
             if known.key == new.key or not has_agent:
                 return replace(

@@ -251,6 +251,7 @@ class Workload:
         elif self.end_state.ending == "killed":
             self.end_state = self.end_state._replace(error=self._stall.recent)
         self.member.ending, self.member.error = self.end_state.ending, self.end_state.error
+        self.member.said_goodbye = self.report.exit is not None
 
     # What is seen from outside
 

@@ -23,6 +23,7 @@ class Member(Struct, kw_only=True):
     ended_at: float | None = None
     ending: Ending = "running"
     error: RunError | None = None
+    said_goodbye: bool = False  # its agent told of its end
 
     run: str
     token: str  # tells its run from an earlier one on this node to which the launcher gave the same id

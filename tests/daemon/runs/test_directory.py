@@ -102,6 +102,26 @@ def test_a_process_keeps_its_run_when_its_agent_wakes_and_has_no_second_life_aft
     assert runs(agent, node.start(pid=NO_SUCH_PID)) == [0, 1]  # another process, with the same id
 
 
+@pytest.mark.parametrize(
+    "said", [Exit(0), Exit(1, "ValueError"), Exit(1, "KeyboardInterrupt"), Exit(143), Exit()]
+)
+def test_a_process_that_is_slow_to_go_after_its_last_words_keeps_its_ending(said):
+    node = Node()
+    agent = node.start(pid=NO_SUCH_PID)
+    agent.reported(Report(exit=said), node.now, SETTINGS)
+    agent.end(node.now, hung_up=True)
+    with pytest.raises(Refused):
+        node.start(agent=False, pid=NO_SUCH_PID, age=10)
+
+
+def test_a_process_that_outlives_its_agent_goes_on_from_outside():
+    node = Node()
+    agent = node.start(pid=NO_SUCH_PID)
+    agent.end(node.now, hung_up=True)
+    outside = node.start(agent=False, pid=NO_SUCH_PID, age=10)
+    assert (runs(agent, outside), outside.member.ending) == ([0, 0], "running")
+
+
 def test_a_process_that_joins_a_group_moves_to_its_run():
     node = Node()
     alone, other = node.start(process="a1"), node.rank(1)
